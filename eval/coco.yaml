@@ -1,0 +1,3 @@
+title: COCO
+kind: retrieval
+dataset: coco

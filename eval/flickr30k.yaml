@@ -1,0 +1,3 @@
+title: Flickr30k
+kind: retrieval
+dataset: flickr30k

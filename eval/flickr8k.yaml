@@ -1,0 +1,3 @@
+title: Flickr8k
+kind: retrieval
+dataset: flickr8k

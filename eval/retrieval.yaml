@@ -1,0 +1,2 @@
+title: Your captioned images
+kind: retrieval

@@ -1,0 +1,2 @@
+title: Your labelled images
+kind: zeroshot

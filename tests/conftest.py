@@ -1,0 +1,153 @@
+"""Tiny random models in the real checkpoint formats, and small image folders."""
+
+import io
+import json
+import os
+import string
+import sys
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import sentencepiece
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import save_file
+
+from vlmprune import UserError, cli
+from vlmprune.models.checkpoint import locate
+
+SLICES = os.environ.get("VLMPRUNE_DATA")
+SIGLIP = "google/siglip-base-patch16-224"
+TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
+VISION = TOWER | {"image_size": 32, "patch_size": 8}
+COLOURS = ["blue", "green", "red"]
+
+
+def picture(seed, size=(48, 40)):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (6, 6, 3), np.uint8)).resize(size)
+
+
+def encoded(image, form="PNG"):
+    content = io.BytesIO()
+    image.save(content, form)
+    return content.getvalue()
+
+
+def needs_hub(model):
+    """Offline, a test on real weights is skipped. In CI it fails instead."""
+    try:
+        assert locate(model).weights
+    except UserError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(f"{model} cannot be downloaded: {error}")
+    return model
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("VLMPRUNE_DATA", raising=False)
+
+
+@pytest.fixture
+def slices():
+    if not SLICES:
+        pytest.skip("VLMPRUNE_DATA is not set, and the benchmarks' licences forbid shipping them")
+    return Path(SLICES)
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run the command line in this process; returns exit status, standard output and standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["vlmprune", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-clip"
+    letters = [*string.ascii_lowercase, *string.digits, *".,'-"]
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer(vocab={token: i for i, token in enumerate(tokens)}, merges=[])
+    ids = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1, "pad_token_id": len(tokens) - 1}
+    text = TOWER | ids | {"vocab_size": len(tokens)}
+    torch.manual_seed(0)
+    config = transformers.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=16)
+    transformers.CLIPModel(config).save_pretrained(folder)
+    images = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    transformers.CLIPProcessor(images, tokenizer).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "tiny-siglip"
+    words = ["a photo of the quick brown fox", "jumps over a lazy dog 0123456789", *COLOURS]
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(words), model_prefix=folder.parent / "pieces", vocab_size=40, minloglevel=2
+    )
+    text = TOWER | {"vocab_size": 40, "max_position_embeddings": 24, "bos_token_id": None, "eos_token_id": None}
+    torch.manual_seed(0)
+    transformers.SiglipModel(transformers.SiglipConfig(text_config=text, vision_config=VISION)).save_pretrained(folder)
+    tokenizer = transformers.SiglipTokenizer(str(folder.parent / "pieces.model"), model_max_length=24)
+    images = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    transformers.SiglipProcessor(images, tokenizer).save_pretrained(folder)
+    return folder
+
+
+def _open_clip(folder, vision, **more):
+    text = {"context_length": 20, "width": 32, "heads": 2, "layers": 2}
+    config = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": text} | more
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    save_file(open_clip.create_model(f"local-dir:{folder}").state_dict(), folder / "open_clip_model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def native(tmp_path_factory):
+    vision = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
+    return _open_clip(tmp_path_factory.mktemp("native"), vision)
+
+
+@pytest.fixture(scope="session")
+def timm_vit(tmp_path_factory):
+    vision = {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "token", "timm_proj": "linear"}
+    return _open_clip(tmp_path_factory.mktemp("timm"), vision, custom_text=True)
+
+
+@pytest.fixture(params=["clip", "siglip", "native", "timm_vit"])
+def family(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """Class subfolders."""
+    folder = tmp_path_factory.mktemp("labelled")
+    for index in range(12):
+        (folder / COLOURS[index % 3]).mkdir(exist_ok=True)
+        picture(index).save(folder / COLOURS[index % 3] / f"{index:02}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def captioned(tmp_path_factory):
+    """Images with a metadata file. The captions differ in length."""
+    folder = tmp_path_factory.mktemp("captioned")
+    for index in range(12):
+        picture(100 + index).save(folder / f"{index:02}.png")
+    rows = [f"{index:02}.png,a {'big ' * (index % 4)}{COLOURS[index % 3]} {index}" for index in range(12)]
+    (folder / "metadata.csv").write_text("\n".join(["file_name,caption", *rows]))
+    return folder

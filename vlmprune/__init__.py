@@ -1,0 +1,28 @@
+"""Prune vision-language models, score them one way, and rebuild the papers' tables."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vlmprune.core import __version__
+from vlmprune.core.errors import UserError
+
+if TYPE_CHECKING:
+    from vlmprune.api import evaluate, load, prune
+    from vlmprune.report.build import write_report
+    from vlmprune.runner.fetch import fetch
+    from vlmprune.runner.table import run_table
+
+__all__ = ["UserError", "__version__", "evaluate", "fetch", "load", "prune", "run_table", "write_report"]
+
+_HOMES = dict.fromkeys(["evaluate", "load", "prune"], "api") | {
+    "fetch": "runner.fetch",
+    "run_table": "runner.table",
+    "write_report": "report.build",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import torch only when a function that needs it is asked for."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vlmprune' has no attribute {name!r}")
+    return getattr(import_module(f"vlmprune.{_HOMES[name]}"), name)

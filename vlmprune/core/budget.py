@@ -1,0 +1,51 @@
+"""How much to remove."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from vlmprune.core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A share of weights to remove, anywhere or as `pattern[0]` in each run of `pattern[1]`."""
+
+    ratio: float
+    pattern: tuple[int, int] | None = None
+
+    @property
+    def kind(self) -> str:
+        return "{}:{}".format(*self.pattern) if self.pattern else "sparsity"
+
+    def __str__(self) -> str:
+        return self.kind if self.pattern else f"{100 * self.ratio:g}%"
+
+
+DENSE = Budget(0.0)
+
+
+def parse_sparsity(value: float | str) -> Budget:
+    """Read `0.6` or `60%`."""
+    text = str(value).strip()
+    try:
+        ratio = float(Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
+    except InvalidOperation as error:
+        raise UserError(f"'{text}' is not a sparsity. Write it as 0.6 or 60%.") from error
+    if not 0 < ratio < 1:
+        guess = f" For {ratio:g} percent, write {ratio / 100:g} or {ratio:g}%." if 1 < ratio < 100 else ""
+        raise UserError(f"A sparsity is the share of weights removed, above 0 and below 1, not {text}.{guess}")
+    return Budget(ratio)
+
+
+def parse_pattern(text: str) -> Budget:
+    """Read `2:4`."""
+    match = re.fullmatch(r"\s*(\d{1,4})\s*:\s*(\d{1,4})\s*", text)
+    if not match or not 0 < int(match[1]) < int(match[2]):
+        raise UserError(f"'{text}' is not a pattern. Write N:M to remove N of every M weights, such as 2:4.")
+    return Budget(int(match[1]) / int(match[2]), (int(match[1]), int(match[2])))
+
+
+def parse_budget(value: float | str) -> Budget:
+    """Read either form."""
+    return parse_pattern(str(value)) if ":" in str(value) else parse_sparsity(value)

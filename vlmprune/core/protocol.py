@@ -1,0 +1,43 @@
+"""The two protocols. What each changes in a method stands in that method's recipe."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vlmprune.core.errors import unknown
+
+View = Literal["model", "crop", "squash", "augment"]
+"""How an image is framed before the model's own preprocessing; see `vlmprune.data.images`."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    calibration_samples: int
+    calibration_view: View = "model"
+    classification_view: View = "model"
+    retrieval_view: View = "model"
+    calibration_words: int | None = None  # if set, captions are cleaned and cut to this many words
+    retrieval_words: int | None = None
+    template: str | None = None  # if set, replaces each task's own prompts
+    evaluation_dtype: str = "float32"
+
+
+STANDARD = Protocol("standard", calibration_samples=128)
+PUBLISHED = Protocol(
+    "published",
+    calibration_samples=256,
+    calibration_view="augment",
+    classification_view="crop",
+    retrieval_view="squash",
+    calibration_words=40,
+    retrieval_words=30,
+    template="a photo of a {}",
+    evaluation_dtype="bfloat16",
+)
+PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, PUBLISHED)}
+
+
+def find_protocol(name: str) -> Protocol:
+    if name not in PROTOCOLS:
+        raise unknown("protocol", name, PROTOCOLS)
+    return PROTOCOLS[name]

@@ -1,0 +1,52 @@
+"""A method is a recipe: a list of steps with their settings."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.files import resource
+from vlmprune.core.schema import Strict, read_yaml
+
+
+class Recipe(Strict):
+    steps: list[dict[str, Any]]
+    title: str = ""
+    summary: str = ""
+    citation: str = ""
+    reported_as: str = ""  # the name of its rows in the papers' tables
+    published: dict[str, Any] = {}  # settings that differ under the `published` protocol
+
+    def settled(self, protocol: str, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The steps under a protocol, after `settings` such as {"allocation.alpha": 5}."""
+        steps = deepcopy(self.steps)
+        for key, value in [*(self.published.items() if protocol == "published" else ()), *settings.items()]:
+            part, _, option = key.partition(".")
+            for step in steps:
+                if option:
+                    step[part] = spell_out(step.get(part)) | {option: value}
+                else:
+                    step[part] = value
+        return steps
+
+
+def spell_out(part: object) -> dict[str, Any]:
+    """A recipe may write `score: wanda` for `score: {name: wanda}`."""
+    if part is None:
+        return {}
+    return dict(part) if isinstance(part, dict) else {"name": part}
+
+
+def builtin_recipes() -> dict[str, Path]:
+    return {path.stem: path for folder in ("baselines", "methods") for path in sorted(resource(folder).glob("*.yaml"))}
+
+
+def find_recipe(method: str | Path) -> tuple[str, Recipe]:
+    """The name and recipe of a built-in method or a recipe file."""
+    builtin, path = builtin_recipes(), Path(method)
+    if str(method).lower() in builtin:
+        path = builtin[str(method).lower()]
+    elif path.suffix.lower() not in (".yaml", ".yml"):
+        raise UserError(f"{unknown('method', method, builtin)} Or give the path of a .yaml recipe.")
+    return path.stem, read_yaml(Recipe, path)

@@ -1,0 +1,44 @@
+"""Names, and the code that they stand for. The code is imported only when it is used."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from vlmprune.core.errors import unknown
+
+REGISTRY = {
+    "step": {"one-shot": "vlmprune.pruning.oneshot:OneShot"},
+    "score": {
+        "magnitude": "vlmprune.baselines.magnitude:score",
+        "wanda": "vlmprune.baselines.wanda:score",
+        "sparsegpt": "vlmprune.baselines.sparsegpt:score",
+        "multiflow": "vlmprune.baselines.multiflow:score",
+        "porta": "vlmprune.methods.porta:score",
+        "porta-released": "vlmprune.methods.porta_released:score",
+    },
+    "allocation": {
+        "uniform": "vlmprune.pruning.parts:uniform",
+        "ecoflap": "vlmprune.baselines.ecoflap:allocate",
+        "multiflow": "vlmprune.baselines.multiflow:allocate",
+        "porta": "vlmprune.methods.porta:allocate",
+        "porta-released": "vlmprune.methods.porta_released:allocate",
+    },
+    "solver": {
+        "mask": "vlmprune.pruning.parts:mask",
+        "sparsegpt": "vlmprune.baselines.sparsegpt:solve",
+    },
+    "model family": {
+        "clip": "vlmprune.models.transformers_clip:Clip",
+        "siglip": "vlmprune.models.transformers_clip:Siglip",
+        "open_clip": "vlmprune.models.openclip:OpenClip",
+    },
+    "task kind": {
+        "zeroshot": "vlmprune.eval.zeroshot:ZeroShot",
+        "retrieval": "vlmprune.eval.retrieval:Retrieval",
+    },
+}
+
+
+def resolve(kind: str, name: object) -> Any:
+    if not isinstance(name, str) or name not in REGISTRY[kind]:
+        raise unknown(kind, name, REGISTRY[kind])
+    return resolve_name(REGISTRY[kind][name])

@@ -1,0 +1,58 @@
+"""Drawing the image-text pairs that a method calibrates on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from PIL import Image
+
+from vlmprune.core.digest import digest
+from vlmprune.core.errors import UserError
+from vlmprune.core.protocol import Protocol, View
+from vlmprune.data.images import check_images, decode, frame
+from vlmprune.data.items import Item, Source, shuffled
+from vlmprune.data.text import clean_caption, prompt
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Pairs in random order, so that any prefix is a fair sample. Unlabelled images come without texts."""
+
+    name: str
+    items: list[Item]
+    texts: list[str] | None
+    view: View
+    seed: int
+    fingerprint: str
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, part: slice) -> "Calibration":
+        texts = None if self.texts is None else self.texts[part]
+        fingerprint = digest(self.fingerprint, part.indices(len(self)))
+        return replace(self, items=self.items[part], texts=texts, fingerprint=fingerprint)
+
+    def batches(self, size: int) -> list["Calibration"]:
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def images(self, size: int) -> Iterator[Image.Image]:
+        for item in self.items:
+            yield frame(decode(item), self.view, size, seed=int(digest(self.seed, item.id)[:8], 16))
+
+
+def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> Calibration:
+    """Draw pairs by seed: an image with one of its captions or, lacking captions, with its class prompt."""
+    if samples is not None and samples > len(source.items):
+        raise UserError(f"{source.name} has {len(source.items)} images, fewer than the {samples} samples asked for.")
+    order = shuffled(len(source.items), seed)[: samples or protocol.calibration_samples]
+    drawn = replace(source, items=[source.items[index] for index in order])
+    texts = None
+    if source.captioned:
+        texts = [
+            clean_caption(captions[index % len(captions)], protocol.calibration_words)
+            for index, captions in zip(order, drawn.captions(), strict=True)
+        ]
+    elif source.classes and source.classes_are_named:
+        texts = [prompt("a photo of a {}.", source.classes[label]) for label in drawn.labels()]
+    fingerprint = digest(check_images(drawn), texts, protocol.calibration_view, seed)
+    return Calibration(source.name, list(drawn.items), texts, protocol.calibration_view, seed, fingerprint)

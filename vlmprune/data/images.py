@@ -1,0 +1,73 @@
+"""Checking, decoding and framing images."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from vlmprune.core.errors import UserError
+from vlmprune.core.progress import track
+from vlmprune.core.protocol import View
+from vlmprune.data.items import Item, Source
+
+MAX_PIXELS = 150_000_000
+
+
+@contextmanager
+def _naming(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        reason = "it is not in an image format" if isinstance(error, UnidentifiedImageError) else error
+        raise UserError(f"Cannot read the image {item.id}: {reason}. Replace or remove it.") from error
+
+
+def check_images(source: Source) -> list[str]:
+    """A digest of each image's content. Names the first that is missing, too large or no image."""
+    digests = []
+    for item in track(source.items, f"Checking {source.name}"):
+        with _naming(item):
+            content = item.read()
+            image = Image.open(io.BytesIO(content))
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            image.draft(None, (1, 1))  # a JPEG is decoded at an eighth of its size, which still finds a cut-off file
+            image.load()
+        digests.append(hashlib.sha256(content).hexdigest())
+    return digests
+
+
+def decode(item: Item) -> Image.Image:
+    """The image, upright and in 8-bit RGB."""
+    with _naming(item):
+        image = ImageOps.exif_transpose(Image.open(io.BytesIO(item.read())))
+        if image.mode.startswith("I;16"):  # Pillow would clip these to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def frame(image: Image.Image, view: View, size: int, seed: int = 0) -> Image.Image:
+    """Frame an image as PORTA's release does, at the model's size; `model` leaves it all to the model."""
+    if view == "model":
+        return image
+    import torch
+    from torchvision import transforms
+
+    bicubic = transforms.InterpolationMode.BICUBIC
+    steps = {
+        "crop": [transforms.Resize(round(size * 256 / 224), bicubic), transforms.CenterCrop(size)],
+        "squash": [transforms.Resize((size, size), bicubic)],
+        "augment": [
+            transforms.RandomResizedCrop(size, scale=(0.2, 1.0), interpolation=bicubic),
+            transforms.RandomHorizontalFlip(),
+            transforms.RandAugment(),
+        ],
+    }[view]
+    if view != "augment":
+        return transforms.Compose(steps)(image)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return transforms.Compose(steps)(image)

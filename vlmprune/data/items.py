@@ -1,0 +1,92 @@
+"""Images with their labels or captions, in the one form that all sources are read into."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from vlmprune.core.errors import UserError
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    read: Callable[[], bytes]  # the encoded image
+    label: int | None = None
+    captions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # never a local path
+    items: Sequence[Item]
+    classes: Sequence[str] | None = None
+
+    @cached_property
+    def labelled(self) -> bool:
+        return any(item.label is not None for item in self.items)
+
+    @cached_property
+    def captioned(self) -> bool:
+        return any(item.captions for item in self.items)
+
+    @property
+    def classes_are_named(self) -> bool:
+        """Numbers and WordNet ids tell classes apart, but make no prompt."""
+        return self.classes is not None and not all(re.fullmatch(r"n?\d+", name) for name in self.classes)
+
+    def labels(self) -> list[int]:
+        self._require("label", [item for item in self.items if item.label is None])
+        return [item.label for item in self.items if item.label is not None]
+
+    def captions(self) -> list[tuple[str, ...]]:
+        self._require("caption", [item for item in self.items if not item.captions])
+        return [item.captions for item in self.items]
+
+    def with_classes(self, names: Sequence[str], origin: object) -> "Source":
+        """The same items, with `names` for their classes in order."""
+        if self.classes is not None and len(names) != len(self.classes):
+            raise UserError(
+                f"{origin} gives {len(names)} class names, but {self.name} has {len(self.classes)} classes. "
+                f"Give one name per line and nothing else, in the order {', '.join(self.classes[:3])}, ..."
+            )
+        if (highest := max(self.labels())) >= len(names):
+            raise UserError(
+                f"{origin} gives {len(names)} class names, but {self.name} has the label {highest}. "
+                "Labels count from 0."
+            )
+        return replace(self, classes=list(names))
+
+    def with_present_classes(self) -> "Source":
+        """The same items, among only the classes that occur."""
+        assert self.classes is not None
+        rank = {label: index for index, label in enumerate(sorted(set(self.labels())))}
+        items = [replace(item, label=rank[label]) for item, label in zip(self.items, self.labels(), strict=True)]
+        return replace(self, items=items, classes=[self.classes[label] for label in rank])
+
+    def sample(self, count: int | None, seed: int = 0) -> "Source":
+        """A random subset in the source's order. A smaller draw with the same seed lies within a larger one."""
+        return replace(self, items=[self.items[index] for index in sorted(shuffled(len(self.items), seed)[:count])])
+
+    def _require(self, what: str, lacking: list[Item]) -> None:
+        if len(lacking) == len(self.items):
+            remedy = "Put the images in class subfolders, or add" if what == "label" else "Add"
+            raise UserError(f"{self.name} has no {what}s. {remedy} a '{what}' column to its table or metadata.csv.")
+        if lacking:
+            raise UserError(f"{self.name}: {len(lacking)} images have no {what}, such as {lacking[0].id}. Add theirs.")
+
+
+def shuffled(count: int, seed: int) -> list[int]:
+    """A permutation that is the same on every platform and library version."""
+    return sorted(range(count), key=lambda index: hashlib.sha256(f"{seed}:{index}".encode()).digest())
+
+
+def number_labels(values: Sequence[object]) -> tuple[list[int | None], list[str] | None]:
+    """Class indices and, if the labels are words, the classes in sorted order."""
+    texts = ["" if value is None else str(value).strip() for value in values]
+    if all(re.fullmatch(r"(-1|\d+)(\.0)?", text) for text in texts if text):
+        return [int(float(text)) if text and float(text) >= 0 else None for text in texts], None  # -1: unlabelled
+    spelling = {text.casefold(): text for text in sorted(set(texts)) if text}  # "Cat" and "cat" are one class
+    index = {key: position for position, key in enumerate(sorted(spelling))}
+    return [index.get(text.casefold()) for text in texts], [spelling[key] for key in index]

@@ -1,0 +1,134 @@
+"""From what the user names to items: a file, a folder, or a dataset on disk or on the hub."""
+
+import os
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from importlib.metadata import distribution
+from pathlib import Path
+
+from vlmprune.core.definitions import DatasetDefinition, Profile, Split, defined, find_dataset, find_task
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.hub import download
+from vlmprune.data.folders import read_folder, read_shards
+from vlmprune.data.items import Item, Source
+from vlmprune.data.official import LAYOUTS
+from vlmprune.data.tabular import READERS, read_parquet, read_table
+
+
+def data_root(folder: str | Path | None) -> Path | None:
+    """The folder that holds one subfolder per dataset: the one given, or else $VLMPRUNE_DATA."""
+    folder = folder or os.environ.get("VLMPRUNE_DATA")
+    if folder and not Path(folder).is_dir():
+        raise UserError(f"The data folder {folder} does not exist. Correct --data or VLMPRUNE_DATA.")
+    return Path(folder) if folder else None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One split of a dataset that has a definition."""
+
+    name: str
+    split_name: str
+    definition: DatasetDefinition
+
+    @classmethod
+    def named(cls, text: str, default_split: str = "test") -> "Dataset":
+        """Read `coco` or `coco/calib`."""
+        name, _, split = text.partition("/")
+        definition = find_dataset(name)
+        split = split or (default_split if default_split in definition.splits else next(iter(definition.splits)))
+        if split not in definition.splits:
+            raise unknown(f"split of {name}", split, definition.splits)
+        return cls(name, split, definition)
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.split_name}"
+
+    @property
+    def split(self) -> Split:
+        return self.definition.splits[self.split_name]
+
+    def load(self, root: Path | None, whole: bool = False) -> Source:
+        """From disk if it is there, and otherwise from the hub. `whole` passes over slices."""
+        return self.on_disk(root, whole) or self._from_hub(root)
+
+    def on_disk(self, root: Path | None, whole: bool = False) -> Source | None:
+        if self.split.package:
+            return self.labelled(_from_package(self.split))
+        return root and self.in_folder(root / self.name, whole)
+
+    def in_folder(self, folder: Path, whole: bool = False) -> Source | None:
+        """From SPLIT.parquet, which may be a slice, or else from the official layout."""
+        if (path := folder / f"{self.split_name}.parquet").exists():
+            part = self.labelled(read_parquet(path))
+            if not whole or len(part.items) == self.split.rows:
+                return part
+        source = LAYOUTS[self.name](folder, self.split_name) if self.name in LAYOUTS else None
+        return source and self.labelled(self._counted(source, folder))
+
+    def labelled(self, source: Source) -> Source:
+        """Under this dataset's name, and with its class names unless the source brings its own."""
+        source = replace(source, name=str(self))
+        names = self.definition.classes
+        if names is None or source.classes_are_named:
+            return source
+        if names == "open_clip":
+            from open_clip import IMAGENET_CLASSNAMES
+
+            names = list(IMAGENET_CLASSNAMES)
+        return source.with_classes(names, self.name)
+
+    def _from_hub(self, root: Path | None) -> Source:
+        remedy = f"Get {self.definition.layout} from {self.definition.address} into {Path(root or 'DATA', self.name)}"
+        remedy += "." if root else ", and set VLMPRUNE_DATA (or a table's --data) to that folder DATA."
+        if self.split.hub is None:
+            raise UserError(f"{self} is not on the hub. {remedy}")
+        try:
+            folder = download(self.split.hub, [self.split.files, "classnames.txt"], self.split.revision, "dataset")
+        except UserError as error:
+            raise UserError(f"{error}\nOr: {remedy}") from error
+        files = [path for path in sorted(folder.rglob("*")) if fnmatch(str(path.relative_to(folder)), self.split.files)]
+        if not files:
+            raise UserError(f"{self.split.hub} has no files that match {self.split.files}. {remedy}")
+        return self.labelled(self._counted(read_shards(files), self.split.hub))
+
+    def _counted(self, source: Source, origin: object) -> Source:
+        if self.split.rows not in (None, len(source.items)):
+            raise UserError(
+                f"{origin} has {len(source.items):,} images, but {self} has {self.split.rows:,}: "
+                "it is another split or an incomplete copy."
+            )
+        return source
+
+
+def task_datasets(profile: Profile) -> dict[str, Dataset]:
+    return {name: Dataset.named(f"{find_task(name).dataset}/{profile.split}") for name in profile.tasks}
+
+
+def open_source(source: str | Path, default_split: str = "test", dataset: str | None = None) -> Source:
+    """Read a file, a folder or a dataset's name. `dataset` is the benchmark that a file or folder is said to hold."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        name, _, split = str(source).partition("/")
+        if name not in defined("dataset") or "." in split or "/" in split:
+            raise UserError(f"{source} is neither a file, a folder nor a dataset ({', '.join(defined('dataset'))}).")
+        return Dataset.named(str(source), default_split).load(data_root(None))
+    known = Dataset.named(dataset, default_split) if dataset else None
+    if known and path.is_dir() and (inside := known.in_folder(path) or known.in_folder(path / known.name)):
+        return inside
+    if not path.is_dir() and path.suffix.lower() not in READERS:
+        raise UserError(f"Cannot read {path} as data. Give a folder or a file ending in {', '.join(READERS)}.")
+    found = read_folder(path) if path.is_dir() else read_table(path)
+    return replace(known.labelled(found), name=found.name) if known else found
+
+
+def _from_package(split: Split) -> Source:
+    """Pictures that an installed package ships. Without captions, a file's name ends in its label."""
+    assert split.package is not None
+    root = Path(str(distribution(split.package).locate_file("")))
+    if split.captions:
+        items = [Item(name, (root / split.files / name).read_bytes, None, (c,)) for name, c in split.captions.items()]
+    else:
+        paths = sorted(root.glob(split.files))
+        items = [Item(path.name, path.read_bytes, int(path.stem.rpartition("_")[2])) for path in paths]
+    return Source(split.package, items)

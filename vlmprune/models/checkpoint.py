@@ -1,0 +1,119 @@
+"""From what the user names to a checkpoint, without touching its weights."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from vlmprune.core.digest import digest, digest_files
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.files import read_text
+from vlmprune.core.hub import SMALL_FILES, download
+from vlmprune.core.registry import REGISTRY
+
+RECORD = "vlmprune.json"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+WEIGHTS = {  # by library, in order of preference
+    "transformers": ["model*.safetensors", "pytorch_model*.bin"],
+    "open_clip": ["open_clip*model.safetensors", "open_clip_pytorch_model.bin"],
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # never a local path
+    family: str
+    config: dict[str, Any]
+    folder: Path
+    repo: str | None = None
+    file: Path | None = None  # a lone weights file
+
+    @cached_property
+    def weights(self) -> list[Path]:
+        """The weight files, downloaded if need be."""
+        if self.file:
+            return [self.file]
+        patterns = WEIGHTS["open_clip" if self.family == "open_clip" else "transformers"]
+        for pattern in patterns:
+            if self.repo:
+                download(self.repo, [pattern], self.folder.name)
+            if found := sorted(self.folder.glob(pattern)):
+                return found
+        raise UserError(f"{self.repo or self.folder} holds no weights. Expected {' or '.join(patterns)}.")
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers the hub's commit, or else the files' content."""
+        if self.repo:
+            return digest(self.folder.name, self.config)
+        small = [] if self.file else sorted(path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
+        return digest(digest_files([*self.weights, *(path for path in small if path.name != RECORD)]), self.config)
+
+
+def locate(model: str | Path, arch: str | None = None) -> Checkpoint:
+    """Find a hub id, a folder, `open_clip:NAME/TAG`, or an open_clip weights file of the architecture `arch`."""
+    path, text = Path(model).expanduser(), str(model)
+    if path.is_file():
+        if arch is None:
+            raise UserError(f"{path} does not name its architecture. Add --arch (such as ViT-B-32), or give a folder.")
+        config, _ = _open_clip_config(arch.removeprefix("open_clip:"))
+        return Checkpoint(path.name, "open_clip", config, path.parent, file=path)
+    if arch is not None:
+        raise UserError(f"--arch goes with a weights file, but {model} is not a file.")
+    if text.startswith("open_clip:"):
+        config, repo = _open_clip_config(text.removeprefix("open_clip:"))
+        if not repo:
+            raise UserError(f"{text} names no weights on the hub. Write open_clip:NAME/TAG, or give a weights file.")
+        return Checkpoint(text, "open_clip", config, download(repo, SMALL_FILES), repo)
+    if path.is_dir():
+        checkpoint = _describe(path.resolve().name, path, None)
+        checkpoint.weights  # noqa: B018 (a folder without weights is refused now)
+        return checkpoint
+    if isinstance(model, Path) or text.startswith((".", "/", "~")) or text.count("/") != 1:
+        raise UserError(f"There is no model folder or file at {model}. A hub id has the form OWNER/NAME.")
+    return _describe(text, download(text, SMALL_FILES), text)
+
+
+def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
+    """Where a folder serves both libraries, transformers is used."""
+    family = _read_json(folder / "config.json").get("model_type")
+    if family in REGISTRY["model family"]:
+        return Checkpoint(name, family, _read_json(folder / "config.json"), folder, repo)
+    if config := _read_json(folder / OPEN_CLIP_CONFIG):
+        return Checkpoint(name, "open_clip", config, folder, repo)
+    if family is None:
+        raise UserError(f"{repo or folder} is not a model: no config.json with a model_type, no {OPEN_CLIP_CONFIG}.")
+    raise UserError(
+        f"{name} is a '{family}' model, which has no adapter. Supported: {', '.join(REGISTRY['model family'])}. "
+        "docs/architecture.md says how to add one."
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path))) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is not a JSON object: {error}") from error
+
+
+def _open_clip_config(text: str) -> tuple[dict[str, Any], str]:
+    """The configuration and hub repository of NAME/TAG. A bare NAME has no repository."""
+    import open_clip
+
+    name, _, tag = text.partition("/")
+    model = open_clip.get_model_config(name) if name in open_clip.list_models() else None
+    if model is None:
+        raise unknown("open_clip architecture", name, open_clip.list_models())
+    tags = open_clip.list_pretrained_tags_by_model(name)
+    if tag and not open_clip.get_pretrained_cfg(name, tag):
+        raise unknown(f"tag of {name}", tag, tags)
+    releases = [open_clip.get_pretrained_cfg(name, each) for each in ([tag] if tag else tags)] or [{}]
+    keys = ("mean", "std", "interpolation", "resize_mode")
+    preprocess, *others = ({key: release[key] for key in keys if key in release} for release in releases)
+    if any(other != preprocess for other in others):
+        raise UserError(f"Releases of {name} prepare images differently. Write {name}/TAG, with one of {tags}.")
+    if tag and releases[0].get("quick_gelu"):
+        model["quick_gelu"] = True
+    repo = releases[0].get("hf_hub", "").rstrip("/") if tag else ""
+    return {"model_cfg": model, "preprocess_cfg": preprocess}, repo

@@ -1,0 +1,84 @@
+"""Models that embed images and texts apart, into one space."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from vlmprune.models.base import Adapter, Feed
+
+
+class DualEncoder(Adapter):
+    """Towers `vision` and `text`. A family supplies the preprocessing and the two forward passes."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    pooled: dict[str, int]  # by tower, the token that alone makes the embedding, if it is always the same one
+
+    @abstractmethod
+    def resize(self, image: Image.Image) -> Tensor:
+        """The model's own resizing and cropping: (3, height, width) in uint8."""
+
+    @abstractmethod
+    def _encode_images(self, pixels: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _feed_texts(self, texts: list[str], padded: bool) -> Feed: ...
+
+    def embed_images(self, images: Iterable[Image.Image]) -> Tensor:
+        """Unit vectors, one a row."""
+        return self.embed_pixels(torch.stack([self.resize(image.convert("RGB")) for image in images]))
+
+    def embed_pixels(self, pixels: Tensor) -> Tensor:
+        """The same for a stack of images from `resize`."""
+        return self._embed("vision", self._feed_images(pixels))
+
+    def embed_texts(self, texts: list[str]) -> Tensor:
+        return self._embed("text", self._feed_texts(texts, padded=False))
+
+    def feed(self, tower: str, images: Iterable[Image.Image], texts: list[str] | None, padded: bool = False) -> Feed:
+        if tower == "vision":
+            return self._feed_images(torch.stack([self.resize(image) for image in images]))
+        assert texts is not None
+        return self._feed_texts(texts, padded)
+
+    def loss(self, tower: str, images: Iterable[Image.Image], texts: list[str]) -> Feed:
+        feeds = {name: self.feed(name, images, texts) for name in self.towers}
+        other = "text" if tower == "vision" else "vision"
+        fixed = self._embed(other, feeds[other]).double()
+        return Feed(lambda: self._pair_loss(self._embed(tower, feeds[tower]).double() @ fixed.T), len(texts))
+
+    def _pair_loss(self, cosines: Tensor) -> Tensor:
+        """SigLIP's sigmoid loss if the model has a logit bias, and otherwise CLIP's. Both are symmetric."""
+        logits = cosines * self.model.get_parameter("logit_scale").exp()
+        if (bias := getattr(self.model, "logit_bias", None)) is not None:
+            signs = 2 * torch.eye(len(logits), device=self.device) - 1
+            return -functional.logsigmoid(signs * (logits + bias)).sum(1).mean()
+        return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+
+    def _feed_images(self, pixels: Tensor) -> Feed:
+        return Feed(partial(self._encode_bytes, pixels), len(pixels))
+
+    def _encode_bytes(self, pixels: Tensor) -> Tensor:
+        mean, std = torch.tensor([self.mean, self.std], device=self.device).view(2, 3, 1, 1)
+        return self._encode_images((pixels.to(self.device) / 255 - mean) / std)
+
+    @torch.no_grad()
+    def _embed(self, tower: str, feed: Feed) -> Tensor:
+        with self.precision(), self._pooled_token_only(tower):
+            return functional.normalize(feed.run().float(), dim=-1)
+
+    @contextmanager
+    def _pooled_token_only(self, tower: str) -> Iterator[None]:
+        """Run the last MLP on the one token that is read. Its result is broadcast over the unread ones."""
+        if tower not in self.pooled:
+            yield
+            return
+        mlp = self.towers[tower].blocks[-1].module.get_submodule("mlp")
+        with mlp.register_forward_pre_hook(lambda _, args: args[0][:, self.pooled[tower], None]):
+            yield

@@ -1,0 +1,70 @@
+"""Putting a checkpoint on a device."""
+
+import pickle
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import torch
+from safetensors import SafetensorError
+
+from vlmprune.core.digest import digest, digest_source
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.registry import resolve
+from vlmprune.models.base import Adapter
+from vlmprune.models.checkpoint import Checkpoint
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+LIBRARIES = ("torch", "torchvision", "transformers", "open_clip_torch", "timm", "pillow")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how a model runs."""
+
+    device: torch.device
+    dtype: str
+    batch_size: int
+
+    @classmethod
+    def choose(cls, device: str | None = None, dtype: str = "float32", batch_size: int | None = None) -> "Runtime":
+        if dtype not in DTYPES:
+            raise unknown("dtype", dtype, DTYPES)
+        devices = [
+            "cpu",
+            *["cuda"] * torch.cuda.is_available(),
+            *(f"cuda:{i}" for i in range(torch.cuda.device_count())),
+        ]
+        device = device or ("cuda" if "cuda" in devices else "cpu")
+        if device not in devices:
+            raise UserError(f"This machine has no device '{device}'. Choose from: {', '.join(devices)}.")
+        return cls(torch.device(device), dtype, batch_size or (8 if device == "cpu" else 64))
+
+    @property
+    def digest(self) -> str:
+        """What, apart from weights and data, can change the numbers of a forward pass."""
+        return digest(
+            self.device.type, self.dtype, self.batch_size, library_versions(), digest_source("models", "data")
+        )
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+def skeleton(checkpoint: Checkpoint) -> Adapter:
+    """The model's shapes alone, for checks and plans."""
+    return resolve("model family", checkpoint.family)(checkpoint, torch.device("meta"))
+
+
+def load_model(checkpoint: Checkpoint, runtime: Runtime) -> Adapter:
+    try:
+        adapter: Adapter = resolve("model family", checkpoint.family)(checkpoint, runtime.device)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{checkpoint.name} is damaged, or holds more than tensors, and unpickling that could run code. "
+            "Save its state dict alone, as safetensors."
+        ) from error
+    except (OSError, EOFError, RuntimeError, SafetensorError) as error:
+        raise UserError(f"Cannot load {checkpoint.name}: {str(error)[:600]}") from error
+    adapter.dtype = DTYPES[runtime.dtype]
+    return adapter

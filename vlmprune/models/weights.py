@@ -1,0 +1,32 @@
+"""The dtypes that a checkpoint was stored in, so that a pruned copy keeps them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import nn
+
+FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def stored_dtypes(files: Iterable[Path]) -> dict[str, torch.dtype]:
+    dtypes = {}
+    for path in files:
+        if path.suffix == ".safetensors":
+            with safe_open(path, "pt") as file:
+                codes = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            dtypes |= {name: FLOATS[code] for name, code in codes.items() if code in FLOATS}
+        else:
+            state = torch.load(path, map_location="meta", weights_only=True)
+            state = state.get("state_dict", state)
+            dtypes |= {name.removeprefix("module."): t.dtype for name, t in state.items() if t.is_floating_point()}
+    return dtypes
+
+
+def restore_dtypes(model: nn.Module, stored: dict[str, torch.dtype]) -> None:
+    """A parameter that was renamed on loading takes the checkpoint's most common dtype."""
+    usual = Counter(stored.values()).most_common(1)[0][0]
+    for name, parameter in model.named_parameters():
+        parameter.data = parameter.data.to(stored.get(name, usual))
