@@ -1,0 +1,4 @@
+title: Dense
+summary: The model as it is.
+reported_as: Dense
+steps: []

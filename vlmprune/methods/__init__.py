@@ -1,0 +1,1 @@
+"""The mathematics of the methods that the tables reproduce."""

@@ -1,0 +1,1 @@
+"""The engine: calibration statistics, the walk over blocks, masks and steps."""

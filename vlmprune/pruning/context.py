@@ -1,0 +1,114 @@
+"""What a step may use: the model, the calibration pairs, and work that a sweep shares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+
+from vlmprune.core.cache import Arrays, Cache
+from vlmprune.core.digest import digest
+from vlmprune.core.progress import track
+from vlmprune.data.calibration import Calibration
+from vlmprune.models.base import Adapter, Feed, Layer, Tower
+from vlmprune.pruning.statistics import Statistics
+from vlmprune.pruning.walk import BlockStatistics, walk
+
+
+@dataclass
+class Context:
+    model: Adapter
+    towers: list[Tower]  # those to prune
+    calibration: Calibration | None
+    batch_size: int
+    cache: Cache
+    state: str  # a digest of the weights as this step finds them, and of the calibration pairs
+    notes: list[str] = field(default_factory=list)  # what a reader of the results should know
+    _feeds: dict[tuple[str, bool], list[Feed]] = field(default_factory=dict)
+    _moments: dict[str, list[BlockStatistics]] = field(default_factory=dict)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for tower in self.towers for layer in tower.layers]
+
+    @property
+    def pairs(self) -> Calibration:
+        assert self.calibration is not None, "this part reads data, so it must not be marked @needs('weights')"
+        return self.calibration
+
+    def walk(
+        self, tower: Tower, *, sequential: bool, gram: bool = False, padded: bool = False, start: int = 0
+    ) -> Iterator[BlockStatistics]:
+        """The statistics of each block in turn; see `vlmprune.pruning.walk`."""
+        if (tower.name, padded) not in self._feeds:
+            self._feeds[tower.name, padded] = [
+                self.model.feed(tower.name, batch.images(self.model.image_size), batch.texts, padded)
+                for batch in self.pairs.batches(self.batch_size)
+            ]
+        blocks = walk(tower, self._feeds[tower.name, padded], sequential=sequential, gram=gram, start=start)
+        for _ in tower.blocks[start:]:
+            with self.model.precision():  # around the passes only: scores and solvers stay in float32
+                statistics = next(blocks)
+            yield statistics
+
+    def dense(self, tower: Tower, *, gram: bool = False, padded: bool = False) -> Iterator[BlockStatistics]:
+        """Statistics of the tower before pruning. They are computed once for all methods and sparsities."""
+        key = digest(self.state, tower.name, gram, padded)
+        if key in self._moments:
+            yield from self._moments[key]
+            return
+        keys = [digest(key, index) for index in range(len(tower.blocks))]
+        stored = all(self.cache.has("statistics", each) for each in keys)
+        fresh = self.walk(tower, sequential=False, gram=gram, padded=padded)
+        moments = []
+        for block, block_key in zip(tower.blocks, keys, strict=True):
+            if not stored:
+                statistics = next(fresh)
+                self.cache.put("statistics", block_key, _pack(statistics))
+            elif arrays := self.cache.get("statistics", block_key):
+                statistics = _unpack(arrays, list(block.layers))
+            else:
+                raise OSError("Statistics left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
+            if not gram:
+                moments.append(statistics)
+                if len(moments) == len(keys):
+                    self._moments[key] = moments
+            yield statistics
+
+    def dense_moments(self) -> BlockStatistics:
+        """Means and variances of every layer's dense input."""
+        return {
+            layer: statistics
+            for tower in self.towers
+            for block in track(self.dense(tower), f"Calibrating {tower.name}", len(tower.blocks))
+            for layer, statistics in block.items()
+        }
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        dtype, self.model.dtype = self.model.dtype, torch.float32
+        try:
+            yield
+        finally:
+            self.model.dtype = dtype
+
+
+def _pack(block: BlockStatistics) -> Arrays:
+    """Statistics that layers share are stored once, under the first one's name."""
+    arrays = {}
+    for layer in {layer.reader: layer for layer in reversed(block)}.values():
+        s = block[layer]
+        parts = (torch.tensor([s.samples, s.tokens]), s.mean, s.spread, s.upper_gram)
+        arrays |= {f"{layer.name}/{i}": part.cpu().numpy() for i, part in enumerate(parts) if part is not None}
+    return arrays
+
+
+def _unpack(arrays: Arrays, layers: list[Layer]) -> BlockStatistics:
+    shared = {}
+    for layer in layers:
+        if layer.reader not in shared:
+            samples, tokens = arrays[f"{layer.name}/0"].tolist()
+            names = (f"{layer.name}/{i}" for i in (1, 2, 3))
+            mean, spread, *gram = (torch.from_numpy(arrays[n]).to(layer.weight.device) for n in names if n in arrays)
+            shared[layer.reader] = Statistics(samples, tokens, mean, spread, gram[0] if gram else None)
+    return {layer: shared[layer.reader] for layer in layers}

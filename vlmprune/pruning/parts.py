@@ -1,0 +1,89 @@
+"""The three parts of a one-shot method, and the plainest allocation and solver.
+
+    score(weight, statistics) -> one number per weight; the lowest go first
+    allocation(context, sparsity) -> the share to remove from each layer
+    solver(weight, statistics, score, budget) -> the pruned weight
+
+A part is a function. Its keyword-only parameters are the settings that a recipe may give it.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from pydantic import create_model
+from torch import Tensor
+
+from vlmprune.core.budget import Budget
+from vlmprune.core.digest import digest, digest_files
+from vlmprune.core.recipe import spell_out
+from vlmprune.core.registry import resolve
+from vlmprune.core.schema import Strict, check
+from vlmprune.models.base import Layer
+from vlmprune.pruning.context import Context
+from vlmprune.pruning.masks import Ranking, removed
+from vlmprune.pruning.statistics import Statistics
+
+Score = Callable[[Tensor, Statistics], Tensor]
+Need = Literal["weights", "moments", "gram", "loss"]
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def needs(need: Need) -> Callable[[F], F]:
+    """Declare what a part reads, so that nothing more is computed. Unmarked, it gets means and variances."""
+
+    def mark(function: F) -> F:
+        function.__dict__["need"] = need
+        return function
+
+    return mark
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part's function with its checked settings."""
+
+    name: str
+    function: Callable[..., Any]
+    settings: dict[str, Any]
+
+    @classmethod
+    def read(cls, kind: str, entry: object, where: str) -> "Part":
+        given = spell_out(entry)
+        name = given.pop("name", None)
+        function = resolve(kind, name)
+        fields: dict[str, Any] = {
+            parameter.name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+            for parameter in inspect.signature(function, eval_str=True).parameters.values()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
+        settings = check(create_model(kind, __base__=Strict, **fields), given, f"{where}, {kind} '{name}'")
+        return cls(name, function, settings.model_dump())
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args, **self.settings)
+
+    @property
+    def need(self) -> Need:
+        return getattr(self.function, "need", "moments")
+
+    @property
+    def code(self) -> str:
+        return digest_files([Path(inspect.getfile(self.function))])
+
+    @property
+    def digest(self) -> str:
+        return digest(self.name, self.settings, self.code)
+
+
+@needs("weights")
+def uniform(context: Context, sparsity: float) -> dict[Layer, float]:
+    return dict.fromkeys(context.layers, sparsity)
+
+
+@needs("weights")
+def mask(weight: Tensor, statistics: Statistics, score: Score, budget: Budget, *, ranking: Ranking = "row") -> Tensor:
+    """Zero the lowest scores, and leave the other weights as they are."""
+    return weight.masked_fill(removed(score(weight, statistics), budget, ranking), 0)
