@@ -1,0 +1,6 @@
+"""The public functions under the commands."""
+
+from vlmprune.api.evaluating import Evaluation, evaluate, load
+from vlmprune.api.pruning import prune
+
+__all__ = ["Evaluation", "evaluate", "load", "prune"]

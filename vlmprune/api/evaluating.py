@@ -1,0 +1,91 @@
+"""Load a model, and score it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from vlmprune.core.cache import Cache
+from vlmprune.core.definitions import find_task
+from vlmprune.core.errors import UserError, at_least
+from vlmprune.core.files import read_lines
+from vlmprune.core.protocol import find_protocol
+from vlmprune.data.sources import open_source
+from vlmprune.eval.subject import Subject
+from vlmprune.eval.task import Task, TaskOptions
+from vlmprune.models.base import Adapter
+from vlmprune.models.checkpoint import locate
+from vlmprune.models.loading import Runtime, load_model, skeleton
+
+Lines = str | Path | Sequence[str] | None  # a file with one entry a line, or the entries
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    task: str
+    data: str
+    protocol: str
+    n: int
+    data_fingerprint: str
+    metrics: dict[str, float]  # accuracies and recalls in percent; fidelity as a cosine
+    intervals: dict[str, tuple[float, float]]  # 95%
+
+
+def load(model: str | Path, *, arch: str | None = None, device: str | None = None, dtype: str = "float32") -> Adapter:
+    """A dense or pruned model with its preprocessing. The library's own module is its `.model`."""
+    return load_model(locate(model, arch), Runtime.choose(device, dtype))
+
+
+def evaluate(
+    model: str | Path,
+    task: str,
+    *,
+    data: str | Path | None = None,
+    limit: int | None = None,
+    batch_size: int | None = None,
+    classnames: Lines = None,
+    templates: Lines = None,
+    against: str | Path | None = None,
+    protocol: str = "standard",
+    arch: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    cache: str | Path | None = None,
+) -> Evaluation:
+    """Score `model`, with its fidelity to the dense model `against` if given. A `cache` folder lets a run resume."""
+    at_least(1, limit=limit, batch_size=batch_size)
+    definition, rules = find_task(task), find_protocol(protocol)
+    options = TaskOptions(limit, _lines(classnames), _lines(templates))
+    runtime = Runtime.choose(device, dtype or rules.evaluation_dtype, batch_size)
+    source = data or definition.dataset
+    if source is None:
+        raise UserError(f"The task '{task}' has no data of its own. Give --data: a folder, a table or a dataset.")
+    models = [model] if against is None else [model, against]
+    has_file = any(Path(each).is_file() for each in models)
+    checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None) for each in models]
+    widths = {tuple(t.layers[0].weight.shape[1] for t in skeleton(each).towers.values()) for each in checkpoints}
+    if len(widths) > 1:
+        raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
+    built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
+    store = Cache(Path(cache) if cache else None)
+    outputs, *dense = (
+        built.run(Subject(each.digest, partial(load_model, each, runtime), runtime, store)) for each in checkpoints
+    )
+    metrics = built.measure(outputs, dense[0] if dense else None)
+    return Evaluation(
+        model=checkpoints[0].name,
+        task=task,
+        data=built.source.name,
+        protocol=protocol,
+        n=len(built.source.items),
+        data_fingerprint=built.fingerprint[:12],
+        metrics={name: round(metric.value, 4) for name, metric in metrics.items()},
+        intervals={name: (round(metric.low, 4), round(metric.high, 4)) for name, metric in metrics.items()},
+    )
+
+
+def _lines(lines: Lines) -> list[str] | None:
+    if isinstance(lines, str | Path):
+        return read_lines(Path(lines))
+    return None if lines is None else list(lines)

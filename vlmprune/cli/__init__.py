@@ -1,0 +1,34 @@
+"""The command line. Each command is a thin layer over a public function, and imports it only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from vlmprune.cli import listing, models, tables
+from vlmprune.core import __version__
+from vlmprune.core.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(tables.table)
+app.command()(models.prune)
+app.command("eval")(models.evaluate)
+app.command()(tables.fetch)
+app.command()(tables.report)
+app.command("list")(listing.list_things)
+
+
+@app.callback(invoke_without_command=True)
+def root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Prune vision-language models, score them one way, and rebuild the papers' tables."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    try:
+        app(prog_name="vlmprune")
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UserError) else 1)

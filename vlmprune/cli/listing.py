@@ -1,0 +1,43 @@
+"""The `list` command."""
+
+import json
+from typing import Annotated
+
+from typer import Argument
+
+from vlmprune.cli.options import Json
+from vlmprune.core.errors import unknown
+
+MODELS = [
+    ("clip", "transformers", "laion/CLIP-ViT-bigG-14-laion2B-39B-b160k"),
+    ("siglip", "transformers", "google/siglip-base-patch16-224"),
+    ("open_clip", "open_clip", "open_clip:ViT-B-16-SigLIP/webli"),
+]
+KINDS = ["methods", "models", "tasks", "datasets", "tables"]
+
+
+def catalogue(kind: str) -> list[dict[str, str]]:
+    from vlmprune.core.definitions import defined, find_dataset, find_grid, find_task
+    from vlmprune.core.recipe import builtin_recipes, find_recipe
+
+    match kind:
+        case "methods":
+            return [{"name": n, "summary": r.summary} for n, r in map(find_recipe, builtin_recipes())]
+        case "models":
+            return [{"name": name, "library": library, "example": example} for name, library, example in MODELS]
+        case "tasks":
+            return [{"name": n, "kind": (t := find_task(n)).kind, "title": t.title} for n in defined("task")]
+        case "datasets":
+            return [{"name": n, "splits": ", ".join(find_dataset(n).splits)} for n in defined("dataset")]
+        case "tables":
+            grids = {name: find_grid(name) for name in defined("table")}
+            return [{"name": n, "profiles": ", ".join(g.profiles), "title": g.title} for n, g in grids.items()]
+    raise unknown("list", kind, KINDS)
+
+
+def list_things(kind: Annotated[str, Argument(metavar="|".join(KINDS))], as_json: Json = False) -> None:
+    """Show what exists."""
+    from tabulate import tabulate
+
+    rows = catalogue(kind)
+    print(json.dumps({kind: rows}, indent=2) if as_json else tabulate(rows, "keys", disable_numparse=True))

@@ -1,0 +1,37 @@
+"""Options that several commands take, and how their text is read."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from vlmprune.core.errors import UserError
+
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Dtype = Annotated[str | None, Option(help="Precision of forward passes: float32, bfloat16 or float16.")]
+Protocol = Annotated[str | None, Option(help="standard, or published to repeat what the paper did.")]
+Arch = Annotated[str | None, Option(help="The open_clip architecture of a weights file: NAME or NAME/TAG.")]
+BatchSize = Annotated[int | None, Option(help="Images per batch. Default: 8 on a CPU, 64 on a GPU.")]
+Limit = Annotated[int | None, Option(help="Score a fixed random subset of this many images.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def split(text: str | None, option: str) -> list[str] | None:
+    """Read `a,b`."""
+    if text is None:
+        return None
+    if not (parts := [part.strip() for part in text.split(",") if part.strip()]):
+        raise UserError(f"{option} is empty. Give one value, or several with commas between them.")
+    return parts
+
+
+def read_settings(entries: list[str] | None) -> dict[str, list[Any]]:
+    """Read each `key=v1,v2`. Values are YAML, as in a recipe."""
+    from vlmprune.core.schema import parse_yaml
+
+    settings = {}
+    for entry in entries or ():
+        key, equals, values = entry.partition("=")
+        if not equals or not key.strip() or key.strip() in settings:
+            raise UserError(f"Cannot read --set {entry}. Write each key once, as in --set allocation.alpha=5.")
+        settings[key.strip()] = [parse_yaml(value, f"--set {entry}") for value in split(values, f"--set {key}") or ()]
+    return settings

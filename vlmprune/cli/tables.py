@@ -1,0 +1,97 @@
+"""The commands that work on tables."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from vlmprune.cli.options import Device, Dtype, Limit, Protocol, read_settings, split
+from vlmprune.core.budget import parse_budget
+from vlmprune.runner.options import TableOptions
+
+Profile = Annotated[str, Option(help="demo, small or paper.")]
+Data = Annotated[Path | None, Option(help="A folder with one subfolder per dataset. Default: $VLMPRUNE_DATA.")]
+Model = Annotated[str | None, Option(help="Another model than the profile's.")]
+Out = Annotated[Path, Option(help="The folder for results, tables and the cache.")]
+Update = Annotated[bool, Option("--update", help="Write to the checkout's committed results/ and tables/.")]
+
+
+def table(
+    number: Annotated[str, Argument(metavar="N", help="See `vlmprune list tables`.")],
+    profile: Profile = "demo",
+    protocol: Protocol = None,
+    data: Data = None,
+    model: Model = None,
+    methods: Annotated[str | None, Option(metavar="A,B", help="Names or recipe files. Dense always runs.")] = None,
+    ratios: Annotated[str | None, Option(metavar="R,S", help="Sparsities or patterns, such as 0.5,2:4.")] = None,
+    seeds: Annotated[int, Option(help="How many calibration draws.")] = 1,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")] = None,
+    limit: Limit = None,
+    out: Out = Path("runs"),
+    device: Device = None,
+    dtype: Dtype = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List cells, downloads, memory and time; run nothing.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit with 1 unless the results agree with a reference.")] = False,
+    update: Update = False,
+) -> None:
+    """Run a table, write its CSV and LaTeX, and compare it with its reference."""
+    from vlmprune.core.definitions import find_grid
+    from vlmprune.core.files import resource
+    from vlmprune.core.recipe import find_recipe
+    from vlmprune.core.results import read_results, results_file
+
+    options: dict[str, Any] = {"profile": profile, "protocol": protocol, "data": data, "model": model, "seeds": seeds}
+    options |= {"methods": split(methods, "--methods"), "ratios": split(ratios, "--ratios"), "limit": limit}
+    options |= {"settings": read_settings(settings), "device": device, "dtype": dtype}
+    grid = find_grid(number)
+    stand_in = grid.profile(profile).stand_in
+    for method in options["methods"] or ():  # typing mistakes are answered before torch is imported
+        find_recipe(method)
+    for ratio in options["ratios"] or ():
+        parse_budget(ratio)
+
+    from vlmprune.report.compare import compare
+    from vlmprune.runner import preview
+    from vlmprune.runner.plan import Plan
+    from vlmprune.runner.table import run_table
+
+    if dry_run:
+        print(preview.dry_run(Plan(number, TableOptions(**options))))
+        return
+    committed = read_results(results_file(resource(), profile, int(number)))
+    run = run_table(number, out=out, update=update, **options)
+    comparison = compare(grid, run.rows, committed)
+    print(f"{comparison.text}\n")
+    if comparison.compared:
+        print(f"{comparison.compared - comparison.differing} of {comparison.compared} cells agree with the reference.")
+    else:
+        print("No reference has this model, protocol and data.")
+    for cell, reason in run.failures.items():
+        print(f"FAILED: {cell}: {reason}")
+    print("Wrote", ", ".join(map(str, run.files)))
+    if stand_in:
+        print(f"At the paper's scale, on a GPU: vlmprune table {number} --profile paper")
+    if run.failures or (strict and (comparison.differing or not comparison.compared)):
+        raise Exit(1)
+
+
+def fetch(
+    number: Annotated[str, Option("--table", metavar="N")],
+    profile: Profile = "demo",
+    data: Data = None,
+    model: Model = None,
+) -> None:
+    """Download a table's model and data, and name what must be got by hand."""
+    from vlmprune.runner.fetch import fetch
+
+    missing = fetch(number, profile, data=data, model=model)
+    print("\n\n".join(missing) or "Everything is ready.")
+    if missing:
+        raise Exit(1)
+
+
+def report(out: Out = Path("runs"), update: Update = False) -> None:
+    """Rebuild LaTeX, Markdown and figures from the CSV files alone."""
+    from vlmprune.report.build import write_report
+
+    print("Wrote", ", ".join(map(str, write_report(out, update))))

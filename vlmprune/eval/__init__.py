@@ -1,0 +1,1 @@
+"""Task kinds and their metrics."""

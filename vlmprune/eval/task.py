@@ -1,0 +1,49 @@
+"""A task: items, what the model is asked about them, and how its answers are scored."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from vlmprune.core.definitions import TaskDefinition
+from vlmprune.core.protocol import Protocol
+from vlmprune.core.registry import resolve
+from vlmprune.data.items import Source
+from vlmprune.eval.metrics import Array, Metric, fidelity
+from vlmprune.eval.subject import Subject
+
+Outputs = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class TaskOptions:
+    limit: int | None = None
+    classnames: list[str] | None = None
+    templates: list[str] | None = None
+    one_template: bool = False
+    present_classes: bool = False
+
+
+class Task(ABC):
+    """Building one reads and checks all its data, so that a fault shows before any model runs."""
+
+    source: Source
+    images: list[str]  # a digest of each
+    texts: list[str]
+    fingerprint: str  # of the items and prompts
+
+    def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
+        self.title = definition.title
+        self.protocol = protocol
+
+    @staticmethod
+    def build(definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> "Task":
+        return resolve("task kind", definition.kind)(definition, source, protocol, options)
+
+    @abstractmethod
+    def run(self, subject: Subject) -> Outputs: ...
+
+    @abstractmethod
+    def score(self, outputs: Outputs) -> dict[str, Metric]: ...
+
+    def measure(self, outputs: Outputs, dense: Outputs | None) -> dict[str, Metric]:
+        """The scores and, given the dense model's outputs, fidelity to them."""
+        return self.score(outputs) | (fidelity(outputs, dense) if dense else {})

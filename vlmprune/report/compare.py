@@ -1,0 +1,75 @@
+"""A fresh run beside its reference, with the difference and a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tabulate import tabulate
+
+from vlmprune.core.definitions import Grid
+from vlmprune.core.recipe import builtin_recipes, find_recipe
+from vlmprune.core.results import Result
+from vlmprune.report.sheet import FIDELITY, Entry, Line, measured_sheets, reported_sheet
+
+POINT = 1.0
+ITEMS = 2  # near-ties can fall the other way on another processor
+COSINE = 0.01
+
+
+@dataclass(frozen=True)
+class Comparison:
+    text: str
+    compared: int  # cells that have a reference
+    differing: int
+
+
+def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> Comparison:
+    """The paper's own setting is compared with its numbers; any other with committed rows on the same items."""
+    (sheet,) = measured_sheets(grid, rows, show_missing=False)
+    first, profile = rows[0], grid.profile(rows[0].profile)
+    as_published = not profile.stand_in and (first.model, first.protocol) == (profile.model, "published")
+    if as_published:
+        names = {name: find_recipe(name)[1].reported_as for name in builtin_recipes()}
+        paper = {(line.method, line.budget): line for line in reported_sheet(grid).lines}
+        references = [paper.get((names.get(line.method, ""), line.budget)) for line in sheet.lines]
+    else:
+        keys = {row.key for row in rows}
+        sheets = measured_sheets(grid, [row for row in committed if row.key in keys], show_missing=False)
+        known = {(line.label, line.budget): line for each in sheets for line in each.lines}
+        references = [known.get((line.label, line.budget)) for line in sheet.lines]
+    columns, table, verdicts = [*sheet.columns, FIDELITY], [], []
+    for line, reference in zip(sheet.lines, references, strict=True):
+        values = [_number(column, line.entries[column].value) for column in columns]
+        if reference is None:
+            table.append([line.budget, line.label, "measured", *values, "no reference"])
+            continue
+        verdicts.append(_verdict(line, reference, as_published))
+        theirs = {column: entry.value for column, entry in reference.entries.items()}
+        quoted = [_number(column, theirs[column]) if column in theirs else "" for column in columns]
+        gaps = [_number(c, line.entries[c].value - theirs[c], "+") if c in theirs else "" for c in columns]
+        table.append([line.budget, line.label, "measured", *values, verdicts[-1]])
+        table.append(["", "", "reported" if as_published else "committed", *quoted, ""])
+        table.append(["", "", "difference", *gaps, ""])
+    align = ["left"] * 3 + ["right"] * len(columns) + ["left"]
+    text = tabulate(table, ["Sparsity", "Method", "", *columns, "Verdict"], disable_numparse=True, colalign=align)
+    return Comparison(f"{text}\n\n{sheet.caption}", len(verdicts), sum(verdict != "agrees" for verdict in verdicts))
+
+
+def _verdict(line: Line, reference: Line, as_published: bool) -> str:
+    off = [
+        column
+        for column, entry in reference.entries.items()
+        if abs(line.entries[column].value - entry.value) > _tolerance(line.entries[column], as_published) + 1e-9
+    ]
+    return f"differs: {', '.join(off)}" if off else "agrees"
+
+
+def _tolerance(entry: Entry, as_published: bool) -> float:
+    if entry.n is None or entry.low is None or entry.high is None:
+        return COSINE
+    if as_published:  # the paper's own spread between calibration sets, on top of the sampling error
+        return POINT + (entry.high - entry.low) / 2
+    return max(POINT, 100 * ITEMS / entry.n)
+
+
+def _number(column: str, value: float, sign: str = "") -> str:
+    return f"{value:{sign}z.{3 if column == FIDELITY else 1}f}"

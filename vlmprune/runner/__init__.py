@@ -1,0 +1,1 @@
+"""Plans a table, then runs its cells."""

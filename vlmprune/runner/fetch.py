@@ -1,0 +1,29 @@
+"""Download what a table needs."""
+
+from pathlib import Path
+
+from vlmprune.core.definitions import find_grid
+from vlmprune.core.errors import UserError
+from vlmprune.core.progress import say
+from vlmprune.data.sources import Dataset, data_root, task_datasets
+from vlmprune.models.checkpoint import locate
+
+
+def fetch(
+    table: int | str, profile: str = "demo", *, data: str | Path | None = None, model: str | Path | None = None
+) -> list[str]:
+    """Download the model and the data that are not on disk. Returns what could not be had, each with its remedy."""
+    settings, root = find_grid(table).profile(profile), data_root(data)
+    missing = []
+    try:
+        checkpoint = locate(model or settings.model)
+        say(f"{checkpoint.name}: {sum(path.stat().st_size for path in checkpoint.weights) / 1e9:.1f} GB ready")
+    except UserError as error:
+        remedy = f"Or: get https://huggingface.co/{settings.model} into a folder, and pass that as --model."
+        missing.append(str(error) if model else f"{error}\n{remedy}")
+    for dataset in [*task_datasets(settings).values(), Dataset.named(settings.calibration, "calib")]:
+        try:
+            say(f"{dataset}: {len(dataset.load(root, settings.whole_datasets).items):,} images ready")
+        except UserError as error:
+            missing.append(f"{dataset}: {error}")
+    return missing
