@@ -57,8 +57,11 @@ def prune(
     earlier = _earlier_record(out, checkpoint.file or checkpoint.folder)
     make_folder(out.parent)
     shapes = skeleton(checkpoint)
-    pairs = draw(open_source(calib, "calib"), samples, seed, rules) if recipe.reads_data(budget) else None
+    source = open_source(calib, "calib") if recipe.reads_data(budget) else None
+    pairs = source and draw(source, samples, seed, rules)
     notes = []
+    if source and pairs and pairs.texts and not source.captioned:
+        notes.append(f"{pairs.name} has no captions, so text is calibrated on {len(set(pairs.texts))} class prompts")
     if pairs and samples is None and len(pairs) < rules.calibration_samples:
         notes.append(f"{pairs.name} has only {len(pairs)} images; {rules.calibration_samples} are usual")
     if pairs and pairs.texts is None and towers is None:

@@ -36,7 +36,7 @@ def table(
 ) -> None:
     """Run a table, write its CSV and LaTeX, and compare it with its reference."""
     from vlmprune.core.definitions import find_grid
-    from vlmprune.core.files import resource
+    from vlmprune.core.files import checkout, resource
     from vlmprune.core.recipe import find_recipe
     from vlmprune.core.results import read_results, results_file
 
@@ -44,6 +44,8 @@ def table(
     options |= {"methods": split(methods, "--methods"), "ratios": split(ratios, "--ratios"), "limit": limit}
     options |= {"settings": read_settings(settings), "device": device, "dtype": dtype}
     grid = find_grid(number)
+    if update:
+        checkout()
     stand_in = grid.profile(profile).stand_in
     for method in options["methods"] or ():  # typing mistakes are answered before torch is imported
         find_recipe(method)

@@ -64,7 +64,7 @@ class Cache:
         entries = []
         for shelf in get_args(Shelf) if self.folder else ():
             found = []
-            for path in Path(self.folder or "", shelf).glob("*.safetensors"):
+            for path in Path(self.folder or "", shelf).glob("[0-9a-f]" * 64 + ".safetensors"):  # ours alone
                 with suppress(FileNotFoundError):  # another run may be shrinking the cache too
                     found.append((path, path.stat()))
             entries += sorted(found, key=lambda entry: entry[1].st_mtime)

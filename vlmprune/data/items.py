@@ -45,7 +45,9 @@ class Source:
         return [item.captions for item in self.items]
 
     def with_classes(self, names: Sequence[str], origin: object) -> "Source":
-        """The same items, with `names` for their classes in order."""
+        """The same items, with `names` for their classes in order. Its own names, in any order, change nothing."""
+        if self.classes is not None and sorted(map(_plain, names)) == sorted(map(_plain, self.classes)):
+            return self
         if self.classes is not None and len(names) != len(self.classes):
             raise UserError(
                 f"{origin} gives {len(names)} class names, but {self.name} has {len(self.classes)} classes. "
@@ -75,6 +77,10 @@ class Source:
             raise UserError(f"{self.name} has no {what}s. {remedy} a '{what}' column to its table or metadata.csv.")
         if lacking:
             raise UserError(f"{self.name}: {len(lacking)} images have no {what}, such as {lacking[0].id}. Add theirs.")
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", " ").casefold()
 
 
 def shuffled(count: int, seed: int) -> list[int]:

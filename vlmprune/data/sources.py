@@ -9,6 +9,7 @@ from pathlib import Path
 from vlmprune.core.definitions import DatasetDefinition, Profile, Split, defined, find_dataset, find_task
 from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.hub import download
+from vlmprune.core.progress import say
 from vlmprune.data.folders import read_folder, read_shards
 from vlmprune.data.items import Item, Source
 from vlmprune.data.official import LAYOUTS
@@ -55,7 +56,7 @@ class Dataset:
     def on_disk(self, root: Path | None, whole: bool = False) -> Source | None:
         if self.split.package:
             return self.labelled(_from_package(self.split))
-        return root and self.in_folder(root / self.name, whole)
+        return self.in_folder(root / self.name, whole) if root else None
 
     def in_folder(self, folder: Path, whole: bool = False) -> Source | None:
         """From SPLIT.parquet, which may be a slice, or else from the official layout."""
@@ -83,6 +84,8 @@ class Dataset:
         remedy += "." if root else ", and set VLMPRUNE_DATA (or a table's --data) to that folder DATA."
         if self.split.hub is None:
             raise UserError(f"{self} is not on the hub. {remedy}")
+        if root:
+            say(f"{root} does not hold {self}, so it is taken from the hub.")
         try:
             folder = download(self.split.hub, [self.split.files, "classnames.txt"], self.split.revision, "dataset")
         except UserError as error:

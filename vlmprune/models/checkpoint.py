@@ -72,7 +72,11 @@ def locate(model: str | Path, arch: str | None = None) -> Checkpoint:
         return checkpoint
     if isinstance(model, Path) or text.startswith((".", "/", "~")) or text.count("/") != 1:
         raise UserError(f"There is no model folder or file at {model}. A hub id has the form OWNER/NAME.")
-    return _describe(text, download(text, SMALL_FILES), text)
+    try:
+        folder = download(text, SMALL_FILES)
+    except UserError as error:
+        raise UserError(f"There is no model folder at {model}. {error}") from error
+    return _describe(text, folder, text)
 
 
 def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:

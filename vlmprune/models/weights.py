@@ -12,7 +12,7 @@ FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
 def stored_dtypes(files: Iterable[Path]) -> dict[str, torch.dtype]:
-    dtypes = {}
+    dtypes: dict[str, torch.dtype] = {}
     for path in files:
         if path.suffix == ".safetensors":
             with safe_open(path, "pt") as file:

@@ -95,7 +95,7 @@ class Context:
 
 def _pack(block: BlockStatistics) -> Arrays:
     """Statistics that layers share are stored once, under the first one's name."""
-    arrays = {}
+    arrays: Arrays = {}
     for layer in {layer.reader: layer for layer in reversed(block)}.values():
         s = block[layer]
         parts = (torch.tensor([s.samples, s.tokens]), s.mean, s.spread, s.upper_gram)

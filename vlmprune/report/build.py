@@ -9,7 +9,7 @@ from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
 from vlmprune.report.plot import plot
 from vlmprune.report.render import LATEX_DOCUMENT, latex, markdown
-from vlmprune.report.sheet import FIDELITY, measured_sheets, reported_sheet
+from vlmprune.report.sheet import FIDELITY, Sheet, measured_sheets, reported_sheet
 
 
 def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
@@ -30,11 +30,7 @@ def write_table(table: int, root: Path, folder: Path) -> list[Path]:
     for profile in reversed(grid.profiles):
         path = results_file(root, profile, table)
         if rows := read_results(path):
-            sheets = measured_sheets(grid, rows)
-            for sheet, line in ((sheet, line) for sheet in sheets for line in sheet.lines if line.entries):
-                if lacking := {*sheet.columns, FIDELITY} - line.entries.keys():
-                    raise UserError(f"{path} lacks {min(lacking)} for {line.label} at {line.budget}. Run that again.")
-            groups[profile] = sheets
+            groups[profile] = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
     make_folder(folder)
     document, page = [], [f"# Table {table}: {grid.title}\n"]
     for name, sheets in groups.items():
@@ -45,3 +41,10 @@ def write_table(table: int, root: Path, folder: Path) -> list[Path]:
     write_text(folder / f"{stem}.tex", LATEX_DOCUMENT % "\n".join(document))
     write_text(folder / f"{stem}.md", "\n".join(page))
     return [folder / f"{stem}.tex", folder / f"{stem}.md"]
+
+
+def _complete(sheet: Sheet, path: Path) -> Sheet:
+    for line in sheet.lines:
+        if line.entries and (lacking := {*sheet.columns, FIDELITY} - line.entries.keys()):
+            raise UserError(f"{path} lacks {min(lacking)} for {line.label} at {line.budget}. Run that cell again.")
+    return sheet

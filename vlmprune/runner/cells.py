@@ -47,6 +47,7 @@ class Bench:
         )
         pruned = Pruned(**json.loads(stored.tobytes()))
         subject = Subject(state, build, plan.scoring, self.cache, keep_pixels=True)
+        code = digest(job.method.code, digest_source("models", "data", "eval"))
         rows = []
         for name, task in self.tasks.items():
             outputs = task.run(subject)
@@ -78,7 +79,7 @@ class Bench:
                     n=metric.n,
                     achieved=round(pruned.sparsity, 6),
                     eval_batch=plan.scoring.batch_size,
-                    code_version=f"{__version__}+{digest(job.method.code, digest_source('models', 'data', 'eval'))[:8]}",
+                    code_version=f"{__version__}+{code[:8]}",
                     notes="; ".join(pruned.notes),
                     outcomes=metric.outcomes,
                 )
