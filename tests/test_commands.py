@@ -63,6 +63,17 @@ def test_dense_siglip_scores_as_in_clip_benchmark(slices):
     assert ours.metrics == pytest.approx(peer, abs=1e-3)
 
 
+def test_fidelity_needs_the_same_architecture(clip, siglip, labelled, no_weights):
+    with pytest.raises(vlmprune.UserError, match="another architecture"):
+        vlmprune.evaluate(clip, "zeroshot", data=labelled, against=siglip)
+
+
+def test_a_recipe_file_with_a_setting_on_a_default_part(clip):
+    Path("mine.yaml").write_text("steps: [{score: magnitude}]")
+    (step,) = vlmprune.prune(clip, "mine.yaml", "out", sparsity=0.5, settings={"solver.ranking": "layer"})["steps"]
+    assert (step["allocation"], step["solver"]) == ({"name": "uniform"}, {"name": "mask", "ranking": "layer"})
+
+
 def test_a_replaced_checkpoint_gets_no_stale_answer(clip, labelled):
     fidelities = []
     for sparsity in (0.1, 0.8):
@@ -80,7 +91,7 @@ def test_bare_images_prune_the_vision_tower_and_say_so(command, clip, tmp_path):
     status, output, _ = command("prune", clip, "--method=wanda", "--pattern=2:4", "--calib=bare", "--out=out")
     assert status == 0 and "only the vision tower" in output
     for layer in vlmprune.load("out").layers:
-        assert (layer.weight == 0).double().mean() == (0.5 if layer.tower == "vision" else 0)
+        assert (layer.weight == 0).double().mean() == (0.5 if layer.name.startswith("vision") else 0)
     status, _, error = command("prune", clip, "--method=ecoflap", "--sparsity=.5", "--calib=bare", "--out=other")
     assert status == 2 and "Give captions" in error
 
@@ -124,6 +135,8 @@ def test_an_existing_output_survives(clip, captioned, monkeypatch):
         ("--method=wanda --sparsity=.5 --dtype=int8", "Unknown dtype"),
         ("--method=porta --sparsity=.5 --set=allocation.alhpa=2", "unknown key 'alhpa' (known keys: alpha)"),
         ("--method=porta --sparsity=.5 --set=allocation.alpha=-2", "alpha: Input should be greater"),
+        ("--method=wanda --sparsity=.5 --calib=cifar10", "write cifar10/test"),
+        ("--method=mine/porta.yaml --sparsity=.5", "a built-in method's name"),
         ("--method=missing.yaml --sparsity=.5", "Cannot read missing.yaml"),
     ],
 )

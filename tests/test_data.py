@@ -55,6 +55,14 @@ def test_caption_files_in_any_usual_form(text, tmp_path):
     assert contents(open_source(tmp_path)) == EXPECTED
 
 
+def test_spellings_of_a_class_are_one_class(tmp_path):
+    rows = ["file_name,label", "a.png,Sea_lion", "b.png,sea lion.", "c.png,caf\u00e9", "d.png,cafe\u0301"]
+    (tmp_path / "metadata.csv").write_bytes("\n".join(rows).encode())
+    source = open_source(tmp_path)
+    assert source.labels() == [1, 1, 0, 0]
+    assert source.with_classes(["sea lion", "Café"], "a list in another order").classes == source.classes
+
+
 def test_json_lines(tmp_path):
     lines = [json.dumps({"file_name": name, "caption": list(captions)}) for name, captions in EXPECTED]
     (tmp_path / "pairs.jsonl").write_text("\n\n".join(lines))
@@ -68,6 +76,7 @@ def test_json_lines(tmp_path):
         (b'file_name,caption\na.png,"a cat\nb.png,a dog', "unexpected end of data"),
         (b"picture,caption\na.png,a cat", "no column named 'image' or 'file_name'. It has: picture, caption"),
         (b"file_name,label\na.png,cat\na.png,dog", "two different labels"),
+        (b"file_name,label\na.png,0\nb.png,10\nc.png,n/a", "numbers, except for 'n/a'"),
         (b"file_name,caption\n", "lists no images"),
         ("file_name,caption\na.png,café".encode("cp1252"), "Save it as UTF-8"),
     ],
@@ -88,6 +97,15 @@ def test_class_folders_are_read_as_datasets_reads_them(labelled, tmp_path):
     for source in (open_source(folder), open_source(tmp_path / "all.parquet")):
         assert (source.classes, source.labels()) == (theirs.features["label"].names, list(theirs["label"]))
         assert [decode(item).tobytes() for item in source.items] == [image.tobytes() for image in theirs["image"]]
+
+
+def test_parquet_with_a_row_per_caption_and_numbered_classes(tmp_path):
+    features = {"image": datasets.Image(), "caption": datasets.Value("string")}
+    features["label"] = datasets.ClassLabel(names=["0", "1", "10"])
+    rows = {"image": [{"bytes": encoded(picture(seed))} for seed in (0, 1, 0)], "caption": [*"abc"], "label": [2, 1, 2]}
+    datasets.Dataset.from_dict(rows, datasets.Features(features)).to_parquet(tmp_path / "pairs.parquet")
+    source = open_source(tmp_path / "pairs.parquet").with_captions_joined()
+    assert (source.captions(), source.labels()) == ([("a", "c"), ("b",)], [10, 1])
 
 
 def test_splits_are_not_taken_for_classes(tmp_path):
@@ -162,6 +180,7 @@ def test_karpathy_and_blip_layouts(name, folder, tmp_path):
     for _ in ("Karpathy's", "BLIP's"):
         assert contents(with_rows(name, 1).in_folder(tmp_path)) == test
         assert contents(Dataset.named(name, "calib").in_folder(tmp_path)) == train
+        assert contents(open_source(tmp_path, "calib")) == train
         stem = "coco_karpathy" if name == "coco" else name
         (tmp_path / f"dataset_{name}.json").write_text("{}")
         (tmp_path / f"{stem}_test.json").write_text(json.dumps([{"image": test[0][0], "caption": ["one", "two"]}]))
@@ -191,7 +210,7 @@ def test_cifar_is_unpickled_only_with_the_official_checksum(tmp_path, monkeypatc
 
 def test_the_demo_calibrates_apart_from_its_test_images():
     tests = [check_images(open_source(f"{name}/demo")) for name in ("cifar10", "cifar100", "imagenet1k")]
-    calibration = check_images(open_source("photos"))
+    calibration = check_images(open_source("photos", "calib"))
     assert [len(each) for each in [*tests, calibration]] == [20, 20, 20, 16]
     assert set(calibration).isdisjoint(digest for each in tests for digest in each)
 

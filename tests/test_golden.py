@@ -62,7 +62,7 @@ class Stub(Adapter):
         self.x, self.real, self.towers = x.float(), real, {}
         for tower, modules in towers.items():
             blocks = [
-                Block(m, [Layer(f"{tower}.{i}.{n}", tower, i, fc.weight.data, fc) for n, fc in m.named_children()])
+                Block(m, [Layer(f"{tower}.{i}.{n}", fc.weight.data, fc) for n, fc in m.named_children()])
                 for i, m in enumerate(modules)
             ]
             self.towers[tower] = Tower(tower, blocks, 0)

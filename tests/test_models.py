@@ -133,6 +133,17 @@ def test_incomplete_checkpoints_are_refused(clip, tmp_path):
         vlmprune.load(folder)
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"hidden_size": 33}, "Cannot load"), ({"image_size": 64}, "takes 64 px"), ({"num_hidden_layers": 2}, "no place")],
+)
+def test_a_config_that_does_not_fit_is_refused(clip, change, message, tmp_path):
+    folder, config = shutil.copytree(clip, tmp_path / "model"), locate(clip).config
+    (folder / "config.json").write_text(json.dumps(config | {"vision_config": config["vision_config"] | change}))
+    with pytest.raises(UserError, match=message):
+        vlmprune.load(folder)
+
+
 def test_other_architectures_are_refused_by_name(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(UserError, match="'bert' model"):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from vlmprune import UserError, write_report
-from vlmprune.core.definitions import find_grid
+from vlmprune.core.definitions import find_dataset, find_grid
 from vlmprune.core.files import resource
 from vlmprune.core.results import merge_results, read_results, results_file
 from vlmprune.report.compare import compare
@@ -102,5 +102,9 @@ def test_verdicts_against_committed_rows():
 def test_only_the_papers_own_setting_is_compared_with_its_numbers():
     dense = changed([row for row in committed("small") if row.method == "dense"], profile="paper", protocol="published")
     assert compare(GRID, dense, []).compared == 0
-    comparison = compare(GRID, changed(dense, model=GRID.profile("paper").model), [])
+    dense = changed(dense, model="CLIP-ViT-bigG-14-laion2B-39B-b160k")
+    assert compare(GRID, dense, []).compared == 0  # on a part of the items
+    whole = [row.model_copy(update={"n": find_dataset(row.task).splits["test"].rows}) for row in dense]
+    assert compare(GRID, changed(whole, variant="damping=1"), []).compared == 0
+    comparison = compare(GRID, whole, [])
     assert comparison.differing == 1 and "reported" in comparison.text and "68.6" in comparison.text

@@ -86,6 +86,14 @@ def test_the_paper_profile_on_a_tiny_clip(command, clip, hub):
     assert "not the 65.0% asked for" in output
 
 
+def test_a_hub_copys_misspelt_class_is_put_right(hub):
+    names = ["cra" if name == "crab" else name for name in Dataset.named("cifar100").classes]
+    features = datasets.Features({"img": datasets.Image(), "fine_label": datasets.ClassLabel(names=names)})
+    rows = {"img": [{"bytes": b""}] * 10_000, "fine_label": [26] * 10_000}
+    datasets.Dataset.from_dict(rows, features).to_parquet(hub("cifar100") / "test.parquet")
+    assert Dataset.named("cifar100").load(None).classes[26] == "crab"
+
+
 def test_a_look_alike_split_is_refused(hub):
     write_shards(hub("flowers102") / "test", 1020, "cls", lambda key: str(key % 102))
     with pytest.raises(vlmprune.UserError, match="has 1,020 images, but flowers102/test has 6,149"):

@@ -64,8 +64,7 @@ def evaluate(
     models = [model] if against is None else [model, against]
     has_file = any(Path(each).is_file() for each in models)
     checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None) for each in models]
-    widths = {tuple(t.layers[0].weight.shape[1] for t in skeleton(each).towers.values()) for each in checkpoints}
-    if len(widths) > 1:
+    if len({sum(p.numel() for p in skeleton(each).model.parameters()) for each in checkpoints}) > 1:
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
     built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
     store = Cache(Path(cache) if cache else None)

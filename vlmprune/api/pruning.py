@@ -58,7 +58,7 @@ def prune(
     make_folder(out.parent)
     shapes = skeleton(checkpoint)
     source = open_source(calib, "calib") if recipe.reads_data(budget) else None
-    pairs = source and draw(source, samples, seed, rules)
+    pairs = draw(source, samples, seed, rules) if source else None
     notes = []
     if source and pairs and pairs.texts and not source.captioned:
         notes.append(f"{pairs.name} has no captions, so text is calibrated on {len(set(pairs.texts))} class prompts")
@@ -70,6 +70,8 @@ def prune(
     chosen = [towers] if isinstance(towers, str) else towers or shapes.towers
     job = Job(checkpoint, runtime, recipe, budget, tuple(dict.fromkeys(chosen)), pairs)
     job.check(shapes)
+    for note in notes:
+        say(f"Note: {note}.")
     if earlier is not None and not overwrite:
         if earlier.get("digest") != job.states()[-1]:
             raise UserError(f"{out} holds another pruned model. Choose a new --out, or add --overwrite.")

@@ -68,6 +68,10 @@ class Profile(Strict):
     present_classes: bool = False
     settings: dict[str, dict[str, Any]] = {}  # by method
 
+    def is_papers_model(self, name: str) -> bool:
+        """By its hub id, or as a folder named after it."""
+        return not self.stand_in and name in (self.model, self.model.rpartition("/")[2])
+
 
 class Grid(Strict):
     title: str

@@ -10,12 +10,11 @@ SMALL_FILES = ["*.json", "*.txt", "*.model"]  # a model's configuration and toke
 def download(repo: str, patterns: list[str], revision: str | None = None, kind: str = "model") -> Path:
     """The local folder that holds the matching files. Its name is the commit."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HFValidationError
 
     try:
         return Path(snapshot_download(repo, repo_type=kind, revision=revision, allow_patterns=patterns))
-    except (OSError, HFValidationError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except Exception as error:  # its HTTP client's errors share no base class with its own
+        reason = (str(error).strip() or repr(error)).splitlines()[0]
         raise UserError(
             f"Cannot get the {kind} '{repo}' from the Hugging Face Hub: {reason}\n"
             "Check the name and your connection; a gated or private one needs `hf auth login`."

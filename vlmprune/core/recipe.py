@@ -49,4 +49,6 @@ def find_recipe(method: str | Path) -> tuple[str, Recipe]:
         path = builtin[str(method).lower()]
     elif path.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"{unknown('method', method, builtin)} Or give the path of a .yaml recipe.")
+    elif path.stem.lower() in builtin and path.resolve() != builtin[path.stem.lower()]:
+        raise UserError(f"{path} has a built-in method's name, so its results would pass for that one's. Rename it.")
     return path.stem, read_yaml(Recipe, path)

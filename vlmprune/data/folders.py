@@ -1,5 +1,6 @@
 """Items in a folder: images, Parquet files or WebDataset shards."""
 
+import re
 import tarfile
 from collections import defaultdict
 from dataclasses import replace
@@ -14,7 +15,7 @@ from vlmprune.data.tabular import READERS, gather, read_parquet, read_table
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"}
 IMAGE_SUFFIXES |= {".heic", ".heif"}  # Pillow cannot read these, but they must be named, not skipped
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "dev", "test", "calib"}
+SPLIT_NAME = re.compile(r"(train(ing)?|val(id(ation)?)?|dev|test|calib)(20\d\d)?")
 
 
 def read_folder(folder: Path) -> Source:
@@ -31,13 +32,13 @@ def read_folder(folder: Path) -> Source:
         shards = [path for path in files if path.parent == folder and path.suffix in (".tar", ".parquet")]
         if not shards:
             raise UserError(f"{folder} holds no images, Parquet files or .tar shards.")
-        if len(splits := {path.stem.partition("-")[0] for path in shards} & SPLIT_NAMES) > 1:
+        if len(splits := {*filter(SPLIT_NAME.fullmatch, (path.stem.partition("-")[0] for path in shards))}) > 1:
             raise UserError(f"{folder} holds splits ({', '.join(sorted(splits))}). Name the file of one split.")
         return replace(read_shards(shards), name=folder.resolve().name)
     subfolders = [path.parts[0] if len(path.parts) > 1 else None for path in images]
-    if (names := {name.lower() for name in subfolders if name}) and names <= SPLIT_NAMES:
+    if (names := {name.lower() for name in subfolders if name}) and all(map(SPLIT_NAME.fullmatch, names)):
         raise UserError(f"{folder} holds splits ({', '.join(sorted(names))}). Name the folder of one split.")
-    labels, classes = number_labels(subfolders)
+    labels, classes = number_labels(subfolders, folder)
     if classes is not None and len(classes) < 2:
         labels, classes = [None] * len(images), None  # a lone subfolder, such as images/, is not a class
     items = [
@@ -66,8 +67,10 @@ def read_shards(paths: list[Path]) -> Source:
         except tarfile.TarError as error:
             raise UserError(f"{path} is not a whole .tar file ({error}). Download it again.") from error
     source = gather(paths[0], [{"image": None} | rows[key] for key in sorted(rows)])
-    names = paths[0].parent.parent / "classnames.txt"
-    return source.with_classes(read_lines(names), names) if source.labelled and names.exists() else source
+    for names in (folder / "classnames.txt" for folder in paths[0].absolute().parents[:2]):
+        if source.labelled and names.exists():
+            return source.with_classes(read_lines(names), names)
+    return source
 
 
 def _read_range(path: Path, offset: int, size: int) -> bytes:

@@ -2,34 +2,22 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
-from vlmprune.core.errors import UserError
 from vlmprune.core.progress import track
 from vlmprune.core.protocol import View
-from vlmprune.data.items import Item, Source
+from vlmprune.data.items import Item, Source, naming
 
 MAX_PIXELS = 150_000_000
-
-
-@contextmanager
-def _naming(item: Item) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = "it is not in an image format" if isinstance(error, UnidentifiedImageError) else error
-        raise UserError(f"Cannot read the image {item.id}: {reason}. Replace or remove it.") from error
 
 
 def check_images(source: Source) -> list[str]:
     """A digest of each image's content. Names the first that is missing, too large or no image."""
     digests = []
     for item in track(source.items, f"Checking {source.name}"):
-        with _naming(item):
+        with naming(item):
             content = item.read()
             image = Image.open(io.BytesIO(content))
             if image.width * image.height > MAX_PIXELS:
@@ -42,7 +30,7 @@ def check_images(source: Source) -> list[str]:
 
 def decode(item: Item) -> Image.Image:
     """The image, upright and in 8-bit RGB."""
-    with _naming(item):
+    with naming(item):
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(item.read())))
         if image.mode.startswith("I;16"):  # Pillow would clip these to white
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -2,9 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+from PIL import Image, UnidentifiedImageError
 
 from vlmprune.core.errors import UserError
 
@@ -67,6 +71,17 @@ class Source:
         items = [replace(item, label=rank[label]) for item, label in zip(self.items, self.labels(), strict=True)]
         return replace(self, items=items, classes=[self.classes[label] for label in rank])
 
+    def with_captions_joined(self) -> "Source":
+        """Where each item has one caption, items with the same image become one."""
+        if any(len(captions) > 1 for captions in self.captions()):
+            return self
+        items: dict[bytes, Item] = {}
+        for item in self.items:
+            with naming(item):
+                key = hashlib.sha256(item.read()).digest()
+            items[key] = replace(items[key], captions=items[key].captions + item.captions) if key in items else item
+        return replace(self, items=list(items.values()))
+
     def sample(self, count: int | None, seed: int = 0) -> "Source":
         """A random subset in the source's order. A smaller draw with the same seed lies within a larger one."""
         return replace(self, items=[self.items[index] for index in sorted(shuffled(len(self.items), seed)[:count])])
@@ -79,8 +94,19 @@ class Source:
             raise UserError(f"{self.name}: {len(lacking)} images have no {what}, such as {lacking[0].id}. Add theirs.")
 
 
+@contextmanager
+def naming(item: Item) -> Iterator[None]:
+    """Say which image could not be read."""
+    try:
+        yield
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        reason = "it is not in an image format" if isinstance(error, UnidentifiedImageError) else error
+        raise UserError(f"Cannot read the image {item.id}: {reason}. Replace or remove it.") from error
+
+
 def _plain(name: str) -> str:
-    return name.replace("_", " ").casefold()
+    """What spellings of one class, such as "Sea_lion" and "sea lion.", have in common."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().rstrip(".").split())
 
 
 def shuffled(count: int, seed: int) -> list[int]:
@@ -88,11 +114,15 @@ def shuffled(count: int, seed: int) -> list[int]:
     return sorted(range(count), key=lambda index: hashlib.sha256(f"{seed}:{index}".encode()).digest())
 
 
-def number_labels(values: Sequence[object]) -> tuple[list[int | None], list[str] | None]:
+def number_labels(values: Sequence[object], where: object) -> tuple[list[int | None], list[str] | None]:
     """Class indices and, if the labels are words, the classes in sorted order."""
     texts = ["" if value is None else str(value).strip() for value in values]
-    if all(re.fullmatch(r"(-1|\d+)(\.0)?", text) for text in texts if text):
+    distinct = set(texts) - {""}
+    words = {text for text in distinct if not re.fullmatch(r"(-1|\d{1,9})(\.0*)?([eE]\+?0\d)?", text)}
+    if not words:
         return [int(float(text)) if text and float(text) >= 0 else None for text in texts], None  # -1: unlabelled
-    spelling = {text.casefold(): text for text in sorted(set(texts)) if text}  # "Cat" and "cat" are one class
+    if len(words) <= min(2, len(distinct) / 2):  # such as n/a; taken for a class, it would renumber the others
+        raise UserError(f"{where}: the labels are numbers, except for '{min(words)}'. Correct or remove that one.")
+    spelling = {_plain(text): text for text in sorted(distinct)}
     index = {key: position for position, key in enumerate(sorted(spelling))}
-    return [index.get(text.casefold()) for text in texts], [spelling[key] for key in index]
+    return [index[_plain(text)] if text else None for text in texts], [spelling[key] for key in index]

@@ -37,7 +37,9 @@ class Dataset:
         """Read `coco` or `coco/calib`."""
         name, _, split = text.partition("/")
         definition = find_dataset(name)
-        split = split or (default_split if default_split in definition.splits else next(iter(definition.splits)))
+        if not split and default_split == "calib" and "calib" not in definition.splits:
+            raise UserError(f"{name} has no calibration split. To calibrate on its test images, write {name}/test.")
+        split = split or default_split
         if split not in definition.splits:
             raise unknown(f"split of {name}", split, definition.splits)
         return cls(name, split, definition)
@@ -70,14 +72,15 @@ class Dataset:
     def labelled(self, source: Source) -> Source:
         """Under this dataset's name, and with its class names unless the source brings its own."""
         source = replace(source, name=str(self))
-        names = self.definition.classes
-        if names is None or source.classes_are_named:
-            return source
-        if names == "open_clip":
-            from open_clip import IMAGENET_CLASSNAMES
+        return source if source.classes_are_named or not self.classes else source.with_classes(self.classes, self.name)
 
-            names = list(IMAGENET_CLASSNAMES)
-        return source.with_classes(names, self.name)
+    @property
+    def classes(self) -> list[str]:
+        if self.definition.classes != "open_clip":
+            return list(self.definition.classes or ())
+        from open_clip import IMAGENET_CLASSNAMES
+
+        return list(IMAGENET_CLASSNAMES)
 
     def _from_hub(self, root: Path | None) -> Source:
         remedy = f"Get {self.definition.layout} from {self.definition.address} into {Path(root or 'DATA', self.name)}"
@@ -93,7 +96,11 @@ class Dataset:
         files = [path for path in sorted(folder.rglob("*")) if fnmatch(str(path.relative_to(folder)), self.split.files)]
         if not files:
             raise UserError(f"{self.split.hub} has no files that match {self.split.files}. {remedy}")
-        return self.labelled(self._counted(read_shards(files), self.split.hub))
+        source = self._counted(read_shards(files), self.split.hub)
+        # Copies misspell names (CIFAR-100's "cra"), so ours are used wherever the classes are plainly in our order.
+        if 2 * sum(map(str.__eq__, source.classes or (), self.classes)) > len(self.classes):
+            source = source.with_classes(self.classes, self.name)
+        return self.labelled(source)
 
     def _counted(self, source: Source, origin: object) -> Source:
         if self.split.rows not in (None, len(source.items)):
@@ -119,6 +126,9 @@ def open_source(source: str | Path, default_split: str = "test", dataset: str | 
     known = Dataset.named(dataset, default_split) if dataset else None
     if known and path.is_dir() and (inside := known.in_folder(path) or known.in_folder(path / known.name)):
         return inside
+    for name in ("coco", "flickr30k"):  # their annotation files say which images belong to the split
+        if path.is_dir() and (inside := LAYOUTS[name](path, default_split)):
+            return inside
     if not path.is_dir() and path.suffix.lower() not in READERS:
         raise UserError(f"Cannot read {path} as data. Give a folder or a file ending in {', '.join(READERS)}.")
     found = read_folder(path) if path.is_dir() else read_table(path)

@@ -62,6 +62,9 @@ def read_parquet(*paths: Path) -> Source:
                 rows.append(row)
         info = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         names = info.get("features", {}).get(columns.get("label"), {}).get("names")
+    if names and all(map(str.isdecimal, names)):  # folders 0, 1, 10, 2: the name is the label, not its position
+        numbers = dict(enumerate(names))
+        rows, names = [row | {"label": numbers.get(row["label"])} for row in rows], None
     source = gather(paths[0], rows)
     return source.with_classes(names, paths[0]) if names and source.labelled else source
 
@@ -112,7 +115,7 @@ def gather(path: Path, rows: Sequence[Row]) -> Source:
     """Make items of rows. An image is a reader, or a file name relative to `path`; rows for one file are joined."""
     if not rows:
         raise UserError(f"{path} lists no images.")
-    labels, classes = number_labels([row.get("label") for row in rows])
+    labels, classes = number_labels([row.get("label") for row in rows], path)
     items: dict[object, Item] = {}
     for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
         image, captions = row["image"], _captions(row.get("caption"))

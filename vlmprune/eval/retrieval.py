@@ -21,8 +21,7 @@ class Retrieval(Task):
         super().__init__(definition, source, protocol, options)
         if options.classnames is not None or options.templates is not None:
             raise UserError("Retrieval has no classes. Leave out --classnames and --templates.")
-        source.captions()
-        self.source = source.sample(options.limit)
+        self.source = source.with_captions_joined().sample(options.limit)
         captions = self.source.captions()
         self.texts = [clean_caption(text, protocol.retrieval_words) for texts in captions for text in texts]
         self.owners = np.repeat(np.arange(len(captions)), [len(texts) for texts in captions])

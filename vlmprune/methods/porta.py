@@ -28,7 +28,8 @@ def allocate(context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0
     moments = context.dense_moments()
     s = np.array([layer_score(layer.weight, statistics) for layer, statistics in moments.items()])
     sizes = np.array([layer.weight.numel() for layer in moments])
-    counts = removals((1 - s / s.sum()) ** alpha, sizes, sparsity)
+    base = 1 - s / s.sum()
+    counts = removals((base / base.max()) ** alpha, sizes, sparsity)  # scaled, or a large α would underflow
     return dict(zip(moments, (counts / sizes).tolist(), strict=True))
 
 

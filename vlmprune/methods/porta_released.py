@@ -31,6 +31,7 @@ def allocate(context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0
     """r_l = S · u_l / ū, clipped at 1. What is clipped is lost, so the total can fall far short of S."""
     moments = context.dense_moments()
     s = np.array([layer_score(layer.weight, statistics) for layer, statistics in moments.items()])
-    u = (1 - s / s.sum() + 1e-8) ** alpha
+    base = 1 - s / s.sum() + 1e-8
+    u = (base / base.max()) ** alpha  # the scale cancels below; without it a large α underflows
     ratios = sparsity * u / np.average(u, weights=[layer.weight.numel() for layer in moments])
     return dict(zip(moments, ratios.clip(0, 1).tolist(), strict=True))

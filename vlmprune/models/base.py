@@ -18,8 +18,6 @@ class Layer:
     """One prunable matrix."""
 
     name: str
-    tower: str
-    block: int
     weight: Tensor  # (outputs, inputs); a view, so writing to it changes the model
     reader: nn.Module  # the module whose first argument is this matrix's input; q, k and v share one
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 import torch
-from safetensors import SafetensorError
 
 from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.errors import UserError, unknown
@@ -53,18 +52,25 @@ def library_versions() -> dict[str, str]:
 
 def skeleton(checkpoint: Checkpoint) -> Adapter:
     """The model's shapes alone, for checks and plans."""
-    return resolve("model family", checkpoint.family)(checkpoint, torch.device("meta"))
+    return _build(checkpoint, torch.device("meta"))
 
 
 def load_model(checkpoint: Checkpoint, runtime: Runtime) -> Adapter:
+    adapter = _build(checkpoint, runtime.device)
+    adapter.dtype = DTYPES[runtime.dtype]
+    return adapter
+
+
+def _build(checkpoint: Checkpoint, device: torch.device) -> Adapter:
+    family = resolve("model family", checkpoint.family)
     try:
-        adapter: Adapter = resolve("model family", checkpoint.family)(checkpoint, runtime.device)
+        return family(checkpoint, device)
+    except UserError:
+        raise
     except pickle.UnpicklingError as error:
         raise UserError(
             f"{checkpoint.name} is damaged, or holds more than tensors, and unpickling that could run code. "
             "Save its state dict alone, as safetensors."
         ) from error
-    except (OSError, EOFError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"Cannot load {checkpoint.name}: {str(error)[:600]}") from error
-    adapter.dtype = DTYPES[runtime.dtype]
-    return adapter
+    except Exception as error:  # the libraries raise every kind for a faulty file
+        raise UserError(f"Cannot load {checkpoint.name}: {type(error).__name__}: {str(error)[:600]}") from error

@@ -82,11 +82,11 @@ class OpenClip(DualEncoder):
         text = "transformer.resblocks" if self.text is self.model else "text.transformer.resblocks"
         vision = "visual.trunk.blocks" if is_timm else "visual.transformer.resblocks"
         return {
-            "vision": Tower("vision", self._blocks("vision", vision, TIMM if is_timm else NATIVE), positions.shape[-2]),
-            "text": Tower("text", self._blocks("text", text, NATIVE), self.text.context_length),
+            "vision": Tower("vision", self._blocks(vision, TIMM if is_timm else NATIVE), positions.shape[-2]),
+            "text": Tower("text", self._blocks(text, NATIVE), self.text.context_length),
         }
 
-    def _blocks(self, tower: str, prefix: str, names: tuple[str, tuple[str, ...]]) -> list[Block]:
+    def _blocks(self, prefix: str, names: tuple[str, tuple[str, ...]]) -> list[Block]:
         """q, k and v count as three matrices, as in transformers, so that both formats are pruned alike."""
         fused, others = names
         blocks = []
@@ -94,7 +94,7 @@ class OpenClip(DualEncoder):
             thirds = zip("qkv", block.get_parameter(fused).data.chunk(3), strict=True)
             matrices = [(f"attn.{letter}", weight, block.attn) for letter, weight in thirds]
             matrices += [(name, block.get_submodule(name).weight.data, block.get_submodule(name)) for name in others]
-            blocks.append(Block(block, [Layer(f"{prefix}.{index}.{n}", tower, index, w, r) for n, w, r in matrices]))
+            blocks.append(Block(block, [Layer(f"{prefix}.{index}.{n}", w, r) for n, w, r in matrices]))
         return blocks
 
     def resize(self, image: Image.Image) -> Tensor:

@@ -35,15 +35,14 @@ class _Transformers(DualEncoder):
         # SigLIP's configuration draws warnings about token ids that the model never uses.
         with without_warnings("transformers.configuration_utils"):
             config = transformers.AutoConfig.for_model(**checkpoint.config)
+            self.image_size = config.vision_config.image_size
             if device.type == "meta":
                 with device:
                     self.model = transformers.AutoModel.from_config(config, trust_remote_code=False)
             else:
                 self._load()
-        vision = config.vision_config
-        self.image_size = vision.image_size
         self.towers = {
-            "vision": self._tower("vision", (vision.image_size // vision.patch_size) ** 2 + 1),
+            "vision": self._tower("vision", self.model.vision_model.embeddings.num_positions),
             "text": self._tower("text", config.text_config.max_position_embeddings),
         }
 
@@ -54,12 +53,17 @@ class _Transformers(DualEncoder):
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes when the files are missing
             raise UserError(f"{name} has no tokenizer files. Save the processor into the model's folder.")
         self.mean, self.std = (images.image_mean, images.image_std) if images.do_normalize else ([0] * 3, [1] * 3)
+        size = tuple(self.resize(Image.new("RGB", (64, 48))).shape[1:])
+        if size != (self.image_size, self.image_size):
+            raise UserError(f"{name} takes {self.image_size} px, but its processor gives {size}. Save its own with it.")
         self.stored = stored_dtypes(self.checkpoint.weights)
         self.model, report = transformers.AutoModel.from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):
             raise UserError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Give a whole checkpoint.")
+        if extra := sorted(key for key in report["unexpected_keys"] if ".encoder.layers." in key):
+            raise UserError(f"{name} has weights that its config.json has no place for, such as {extra[0]}.")
         self.model.to(self.device).eval().requires_grad_(False)
 
     def _tower(self, name: str, tokens: int) -> Tower:
@@ -68,7 +72,7 @@ class _Transformers(DualEncoder):
         for index, block in enumerate(self.model.get_submodule(prefix)):
             part = block.get_submodule
             layers = [
-                Layer(f"{prefix}.{index}.{matrix}", name, index, part(matrix).weight.data, part(reader))
+                Layer(f"{prefix}.{index}.{matrix}", part(matrix).weight.data, part(reader))
                 for matrix, reader in READERS.items()
             ]
             blocks.append(Block(block, layers))

@@ -8,6 +8,8 @@ import torch
 from safetensors import safe_open
 from torch import nn
 
+from vlmprune.core.errors import UserError
+
 FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
 
@@ -21,6 +23,8 @@ def stored_dtypes(files: Iterable[Path]) -> dict[str, torch.dtype]:
         else:
             state = torch.load(path, map_location="meta", weights_only=True)
             state = state.get("state_dict", state)
+            if not all(isinstance(value, torch.Tensor) for value in state.values()):
+                raise UserError(f"{path.name} is no state dict: it has {list(state)[:5]}. Save the state dict alone.")
             dtypes |= {name.removeprefix("module."): t.dtype for name, t in state.items() if t.is_floating_point()}
     return dtypes
 

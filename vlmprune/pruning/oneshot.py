@@ -24,8 +24,8 @@ from vlmprune.pruning.walk import BlockStatistics
 
 class Settings(Strict):
     score: Any
-    allocation: Any = "uniform"
-    solver: Any = "mask"
+    allocation: Any = None
+    solver: Any = None
     inputs: Literal["sequential", "dense"] = "sequential"
     padding: Literal["left out", "counted"] = "left out"
     damping: float = Field(0.01, gt=0, le=MAX_DAMPING)

@@ -17,7 +17,7 @@ from pydantic import create_model
 from torch import Tensor
 
 from vlmprune.core.budget import Budget
-from vlmprune.core.digest import digest, digest_files
+from vlmprune.core.digest import digest_files
 from vlmprune.core.recipe import spell_out
 from vlmprune.core.registry import resolve
 from vlmprune.core.schema import Strict, check
@@ -28,6 +28,7 @@ from vlmprune.pruning.statistics import Statistics
 
 Score = Callable[[Tensor, Statistics], Tensor]
 Need = Literal["weights", "moments", "gram", "loss"]
+DEFAULTS = {"allocation": "uniform", "solver": "mask"}
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -52,7 +53,7 @@ class Part:
     @classmethod
     def read(cls, kind: str, entry: object, where: str) -> "Part":
         given = spell_out(entry)
-        name = given.pop("name", None)
+        name = given.pop("name", DEFAULTS.get(kind))
         function = resolve(kind, name)
         fields: dict[str, Any] = {
             parameter.name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
@@ -72,10 +73,6 @@ class Part:
     @property
     def code(self) -> str:
         return digest_files([Path(inspect.getfile(self.function))])
-
-    @property
-    def digest(self) -> str:
-        return digest(self.name, self.settings, self.code)
 
 
 @needs("weights")

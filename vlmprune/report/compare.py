@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from vlmprune.core.definitions import Grid
+from vlmprune.core.definitions import Grid, find_dataset, find_task
 from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import Result
 from vlmprune.report.sheet import FIDELITY, Entry, Line, measured_sheets, reported_sheet
@@ -25,12 +25,13 @@ class Comparison:
 def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> Comparison:
     """The paper's own setting is compared with its numbers; any other with committed rows on the same items."""
     (sheet,) = measured_sheets(grid, rows, show_missing=False)
-    first, profile = rows[0], grid.profile(rows[0].profile)
-    as_published = not profile.stand_in and (first.model, first.protocol) == (profile.model, "published")
+    as_published = _as_published(grid, rows)
     if as_published:
         names = {name: find_recipe(name)[1].reported_as for name in builtin_recipes()}
         paper = {(line.method, line.budget): line for line in reported_sheet(grid).lines}
-        references = [paper.get((names.get(line.method, ""), line.budget)) for line in sheet.lines]
+        references = [
+            None if line.variant else paper.get((names.get(line.method, ""), line.budget)) for line in sheet.lines
+        ]
     else:
         keys = {row.key for row in rows}
         sheets = measured_sheets(grid, [row for row in committed if row.key in keys], show_missing=False)
@@ -54,6 +55,15 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
     return Comparison(f"{text}\n\n{sheet.caption}", len(verdicts), sum(verdict != "agrees" for verdict in verdicts))
 
 
+def _as_published(grid: Grid, rows: Sequence[Result]) -> bool:
+    """The paper's model and protocol, on every test image."""
+    profile = grid.profile(rows[0].profile)
+    if not profile.is_papers_model(rows[0].model) or rows[0].protocol != "published":
+        return False
+    sizes = {row.task: row.n for row in rows if row.metric == "fidelity_image"}
+    return all(n == find_dataset(str(find_task(t).dataset)).splits[profile.split].rows for t, n in sizes.items())
+
+
 def _verdict(line: Line, reference: Line, as_published: bool) -> str:
     off = [
         column
@@ -66,7 +76,7 @@ def _verdict(line: Line, reference: Line, as_published: bool) -> str:
 def _tolerance(entry: Entry, as_published: bool) -> float:
     if entry.n is None or entry.low is None or entry.high is None:
         return COSINE
-    if as_published:  # the paper's own spread between calibration sets, on top of the sampling error
+    if as_published:  # a point for the unknown calibration draw, on top of the sampling error
         return POINT + (entry.high - entry.low) / 2
     return max(POINT, 100 * ITEMS / entry.n)
 

@@ -35,6 +35,7 @@ class Line:
     entries: dict[str, Entry] = field(default_factory=dict)  # by column title
     achieved: float | None = None
     notes: str = ""
+    variant: str = ""
 
     @property
     def budget(self) -> str:
@@ -113,12 +114,13 @@ def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
     columns = [column.title for column in grid.columns if column.task in sizes]
     absent = [column.title for column in grid.columns if column.task not in sizes]
     pairs = sorted({f"{row.calib_n} pairs from {row.calib_source}" for row in rows if row.calib_n})
-    stand_in = profile.stand_in or first.model != profile.model
+    stand_in = not profile.is_papers_model(first.model)
     sentences = [
         f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
         + (f", a stand-in for the paper's {grid.reported.model}" if stand_in else ""),
         "Images: " + ", ".join(f"{task} {n:,}" for task, n in sorted(sizes.items())),
-        "Each is classified among only the classes present" if profile.present_classes else "",
+        "One prompt per class" if profile.one_template else "",
+        "Each image is classified among only the classes present" if profile.present_classes else "",
         f"Calibration: {', '.join(pairs)}" if pairs else "",
         f"Not run: {', '.join(absent)}" if absent else "",
         "Scores are percentages with 95% intervals over the test items",
@@ -138,4 +140,6 @@ def _line(grid: Grid, rows: list[Result], titles: dict[str, str], name_calibrati
     entries = {c.title: found[c.task, c.metric] for c in grid.columns if (c.task, c.metric) in found}
     if fidelities := [row.value for row in rows if row.metric == "fidelity"]:
         entries[FIDELITY] = Entry(fmean(fidelities))
-    return Line(first.method, label, first.budget_kind, first.ratio, entries, first.achieved, first.notes)
+    return Line(
+        first.method, label, first.budget_kind, first.ratio, entries, first.achieved, first.notes, first.variant
+    )

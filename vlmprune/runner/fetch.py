@@ -19,7 +19,7 @@ def fetch(
         checkpoint = locate(model or settings.model)
         say(f"{checkpoint.name}: {sum(path.stat().st_size for path in checkpoint.weights) / 1e9:.1f} GB ready")
     except UserError as error:
-        remedy = f"Or: get https://huggingface.co/{settings.model} into a folder, and pass that as --model."
+        remedy = f"Or: get https://huggingface.co/{settings.model} into a folder so named, and pass it as --model."
         missing.append(str(error) if model else f"{error}\n{remedy}")
     for dataset in [*task_datasets(settings).values(), Dataset.named(settings.calibration, "calib")]:
         try:
