@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from conftest import SIGLIP, needs_hub
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -85,9 +86,9 @@ def test_padding_counts_for_siglip_alone(clip, siglip, pairs):
     assert text_tokens(clip, True) == 10 * 77
 
 
-@pytest.mark.parametrize("name", ["clip", "siglip"])
+@pytest.mark.parametrize("name", ["clip", "siglip", SIGLIP])
 def test_porta_is_the_papers_formulas(name, pairs, request):
-    folder, sparsity, alpha = request.getfixturevalue(name), 0.5, 20
+    folder, sparsity, alpha = needs_hub(name) if name == SIGLIP else request.getfixturevalue(name), 0.5, 20
     model = vlmprune.load(folder, device="cpu")
     variances = {layer: x.var(0) for layer, x in inputs_one_by_one(model, pairs).items()}
     s = np.array(
