@@ -8,7 +8,7 @@ from tabulate import tabulate
 from vlmprune.core.definitions import Grid, find_dataset, find_task
 from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import Result
-from vlmprune.report.sheet import FIDELITY, Entry, Line, measured_sheets, reported_sheet
+from vlmprune.report.sheet import FIDELITY, Entry, Line, image_counts, measured_sheets, reported_sheet
 
 POINT = 1.0
 ITEMS = 2  # near-ties can fall the other way on another processor
@@ -60,7 +60,7 @@ def _as_published(grid: Grid, rows: Sequence[Result]) -> bool:
     profile = grid.profile(rows[0].profile)
     if not profile.is_papers_model(rows[0].model) or rows[0].protocol != "published":
         return False
-    sizes = {row.task: row.n for row in rows if row.metric == "fidelity_image"}
+    sizes = image_counts(rows)
     return all(n == find_dataset(str(find_task(t).dataset)).splits[profile.split].rows for t, n in sizes.items())
 
 

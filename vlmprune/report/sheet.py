@@ -90,6 +90,11 @@ def measured_sheets(grid: Grid, rows: Sequence[Result], show_missing: bool = Tru
     return [_sheet(grid, board, show_missing) for board in ordered]
 
 
+def image_counts(rows: Sequence[Result]) -> dict[str, int]:
+    """How many images each task scored."""
+    return {row.task: row.n for row in rows if row.metric == "fidelity_image"}
+
+
 def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
     first = rows[0]
     profile = grid.profile(first.profile)
@@ -110,7 +115,7 @@ def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
         ]
     order = {method: index for index, method in enumerate(grid.methods)}
     lines.sort(key=lambda line: (line.kind != "sparsity", line.kind, line.ratio, order.get(line.method, len(order))))
-    sizes = {row.task: row.n for row in rows if row.metric == "fidelity_image"}
+    sizes = image_counts(rows)
     columns = [column.title for column in grid.columns if column.task in sizes]
     absent = [column.title for column in grid.columns if column.task not in sizes]
     pairs = sorted({f"{row.calib_n} pairs from {row.calib_source}" for row in rows if row.calib_n})

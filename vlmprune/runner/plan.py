@@ -102,7 +102,7 @@ class Plan:
         taken, names = set(), set()
         for method in dict.fromkeys(self.options.methods or self.grid.methods):
             name, recipe = find_recipe(method)
-            if name in names or (recipe.steps and name == "dense"):
+            if name in names:
                 raise UserError(f"Two methods are named '{name}'. Rename a recipe file.")
             names.add(name)
             if not recipe.steps:
