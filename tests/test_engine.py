@@ -20,6 +20,7 @@ from vlmprune.core.registry import REGISTRY
 from vlmprune.data.calibration import draw
 from vlmprune.data.sources import open_source
 from vlmprune.methods import porta
+from vlmprune.models.base import Batch
 from vlmprune.models.loading import Runtime
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.masks import kth_magnitude, removed
@@ -57,8 +58,8 @@ def inputs_one_by_one(model, pairs):
     seen = {layer.reader: [] for layer in model.layers}
     hooks = [r.register_forward_pre_hook(lambda r, args: seen[r].append(args[0][0].double())) for r in seen]
     for pair in pairs.batches(1):
-        for tower in model.towers:
-            model.feed(tower, pair.images(model.image_size), pair.texts).run()
+        for (feed,) in model.feeds(Batch(list(pair.images(model.image_size)), pair.texts)).values():
+            feed.run()
     for hook in hooks:
         hook.remove()
     return {layer: torch.cat(seen[layer.reader]) for layer in model.layers}
@@ -67,19 +68,18 @@ def inputs_one_by_one(model, pairs):
 def test_statistics_equal_those_of_plain_unpadded_passes(family, pairs):
     context = context_of(family, pairs)
     inputs = inputs_one_by_one(context.model, pairs)
-    for tower in context.towers:
-        for block in context.dense(tower, gram=True):
-            for layer, statistics in block.items():
-                x = inputs[layer]
-                assert (statistics.samples, statistics.tokens) == (10, len(x))
-                torch.testing.assert_close(statistics.variance, x.var(0, correction=0).float(), rtol=1e-3, atol=1e-7)
-                torch.testing.assert_close(statistics.hessian, (x.T @ x / 5).float(), rtol=1e-3, atol=1e-3)
+    for block in context.dense(gram=True):
+        for layer, statistics in block.items():
+            x = inputs[layer]
+            assert (statistics.samples, statistics.tokens) == (10, len(x))
+            torch.testing.assert_close(statistics.variance, x.var(0, correction=0).float(), rtol=1e-3, atol=1e-7)
+            torch.testing.assert_close(statistics.hessian, (x.T @ x / 5).float(), rtol=1e-3, atol=1e-3)
 
 
 def test_padding_counts_for_siglip_alone(clip, siglip, pairs):
     def text_tokens(folder, padded):
         context = context_of(folder, pairs)
-        return next(iter(next(context.dense(context.towers[1], padded=padded)).values())).tokens
+        return next(iter(list(context.dense(padded=padded))[-1].values())).tokens
 
     assert text_tokens(siglip, False) == 10 * 24
     assert text_tokens(clip, False) == sum(len(text.replace(" ", "")) + 2 for text in pairs.texts)
@@ -119,7 +119,7 @@ def test_probes_equal_whole_forward_passes(family, pairs):
                 original, losses = layer.weight.clone(), []
                 for step in (1e-3, -1e-3):
                     layer.weight.copy_(original.add(direction(layer, (0, number)), alpha=step))
-                    losses.append(float(model.loss("text", batch.images(0), batch.texts).run()))
+                    losses.append(float(model.losses("text", context.batch(batch))[0].run()))
                 layer.weight.copy_(original)
                 expected += abs(losses[0] - losses[1]) / 2e-3
         assert slopes[block] == pytest.approx(expected, rel=1e-6)
@@ -131,7 +131,7 @@ def test_no_pass_goes_further_than_it_must(clip, pairs):
     tower, calls = context.towers[0], []
     for index, block in enumerate(tower.blocks):
         block.module.mlp.fc2.register_forward_hook(lambda *_, index=index: calls.append(index))
-    blocks = list(context.walk(tower, sequential=True, gram=True))
+    blocks = list(context.walk(sequential=True, gram=True))
     assert calls == [0, 1]  # once each, to hand on the pruned block's output; never in the last block
     assert len({id(statistics) for statistics in blocks[0].values()}) == 4  # q, k and v share
     calls.clear()
@@ -183,7 +183,7 @@ def test_a_half_filled_cache_gives_the_same_weights(clip, method, changes, pairs
 def test_statistics_stay_float32_under_bfloat16(clip, pairs):
     context = context_of(clip, pairs)
     context.model.dtype = torch.bfloat16
-    for statistics in next(context.walk(context.towers[0], sequential=True, gram=True)).values():
+    for statistics in next(context.walk(sequential=True, gram=True)).values():
         torch.testing.assert_close(statistics.upper_gram.diagonal(), statistics.squares, rtol=1e-5, atol=0)
 
 

@@ -1,10 +1,12 @@
 """Each method against the outputs of its authors' own code, through the real engine and the shipped recipes."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from conftest import encoded, picture
 from safetensors.torch import load_file
 from torch import nn
 
@@ -12,12 +14,15 @@ from vlmprune.baselines import ecoflap, multiflow
 from vlmprune.core.budget import Budget, parse_pattern
 from vlmprune.core.cache import Cache
 from vlmprune.data.calibration import Calibration
+from vlmprune.data.items import Item
 from vlmprune.methods import porta_released
 from vlmprune.models.base import Adapter, Block, Feed, Layer, Tower
+from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.method import Method
 
 BUDGETS = {"s50": Budget(0.5), "s60": Budget(0.6), "s63": Budget(0.63), "nm2_4": parse_pattern("2:4")}
+BLANK = encoded(picture(0, (1, 1)))
 SIX = [f"{tower}.{index}" for tower in ("vision", "text") for index in range(3)]
 
 
@@ -58,7 +63,7 @@ class Stub(Adapter):
     image_size = 0
 
     def __init__(self, towers, x, real=None):
-        super().__init__(None, torch.device("cpu"))
+        super().__init__(Checkpoint("golden", "stub", {}, Path()), torch.device("cpu"))
         self.x, self.real, self.towers = x.float(), real, {}
         for tower, modules in towers.items():
             blocks = [
@@ -67,21 +72,22 @@ class Stub(Adapter):
             ]
             self.towers[tower] = Tower(tower, blocks, 0)
 
-    def feed(self, tower, images, texts, padded=False):
-        def run():
-            hidden = self.x[texts]
+    def feeds(self, batch):
+        def run(tower):
+            hidden = self.x[batch.texts]
             for block in self.towers[tower].blocks:
-                hidden = block.module(hidden, rows=texts)
+                hidden = block.module(hidden, rows=batch.texts)
             return hidden
 
-        return Feed(run, len(texts), self.real[texts] if tower == "text" and not padded else None)
+        real = {"text": self.real[batch.texts]} if self.real is not None and not batch.padded else {}
+        return {tower: [Feed(partial(run, tower), len(batch.texts), real.get(tower))] for tower in self.towers}
 
-    loss = save = None
+    losses = save = None
 
 
 def context_of(model):
     rows = list(range(len(model.x)))
-    pairs = Calibration("golden", rows, rows, "model", 0, "")
+    pairs = Calibration("golden", [Item("", lambda: BLANK)] * len(rows), rows, "model", 0, "")
     return Context(model, list(model.towers.values()), pairs, 4, Cache(None), "")
 
 
@@ -156,7 +162,7 @@ def test_sparsegpt_weights(case, budget, settings):
 def test_sparsegpt_hessian():
     g = golden("sparsegpt")
     context = single(g)
-    (statistics,) = next(context.dense(context.towers[0], gram=True)).values()
+    (statistics,) = next(context.dense(gram=True)).values()
     assert_relative(statistics.hessian.diagonal(), g["hessian_diagonal"])
 
 

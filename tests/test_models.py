@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 import vlmprune
 from vlmprune import UserError
 from vlmprune.core.budget import Budget
+from vlmprune.models.base import Batch
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import Runtime, skeleton
 from vlmprune.pruning.memory import plan_memory
@@ -67,7 +68,8 @@ def test_loss_is_the_models_own(name, request):
     )
     expected = adapter.model(input_ids=inputs.input_ids, pixel_values=inputs.pixel_values, return_loss=True).loss
     for tower in adapter.towers:
-        assert float(adapter.loss(tower, IMAGES[:2], TEXTS[:2]).run()) == pytest.approx(float(expected), rel=1e-5)
+        (loss,) = adapter.losses(tower, Batch(IMAGES[:2], TEXTS[:2]))
+        assert float(loss.run()) == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_a_pruned_model_loads_in_its_own_library(family, captioned, tmp_path):

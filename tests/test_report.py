@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from vlmprune import UserError, write_report
-from vlmprune.core.definitions import find_dataset, find_grid
+from vlmprune.core.definitions import find_dataset
 from vlmprune.core.files import resource
+from vlmprune.core.grid import find_grid
 from vlmprune.core.results import merge_results, read_results, results_file
 from vlmprune.report.compare import compare
 from vlmprune.report.sheet import reported_sheet

@@ -13,7 +13,7 @@ import pytest
 from conftest import encoded, picture
 
 import vlmprune
-from vlmprune.core.definitions import find_grid
+from vlmprune.core.grid import find_grid
 from vlmprune.core.results import read_results
 from vlmprune.data.sources import Dataset
 from vlmprune.pruning.oneshot import OneShot

@@ -17,7 +17,8 @@ KINDS = ["methods", "models", "tasks", "datasets", "tables"]
 
 
 def catalogue(kind: str) -> list[dict[str, str]]:
-    from vlmprune.core.definitions import defined, find_dataset, find_grid, find_task
+    from vlmprune.core.definitions import defined, find_dataset, find_task
+    from vlmprune.core.grid import find_grid
     from vlmprune.core.recipe import builtin_recipes, find_recipe
 
     match kind:

@@ -35,8 +35,8 @@ def table(
     update: Update = False,
 ) -> None:
     """Run a table, write its CSV and LaTeX, and compare it with its reference."""
-    from vlmprune.core.definitions import find_grid
     from vlmprune.core.files import checkout, resource
+    from vlmprune.core.grid import find_grid
     from vlmprune.core.recipe import find_recipe
     from vlmprune.core.results import read_results, results_file
 

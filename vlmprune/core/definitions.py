@@ -1,7 +1,7 @@
-"""The checked form of the YAML files that define datasets, tasks and tables."""
+"""The checked form of the YAML files that define datasets and tasks."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import PositiveInt
 
@@ -37,55 +37,6 @@ class TaskDefinition(Strict):
     templates: list[str] | Literal["open_clip"] | None = None  # the benchmark's own ensemble
 
 
-class Column(Strict):
-    task: str
-    metric: str
-    title: str
-    reported: tuple[str, str]  # dataset and metric, as `results/reported/` names them
-
-
-class Reported(Strict):
-    """The paper's table that one of ours rebuilds."""
-
-    file: str
-    paper: str
-    table: str
-    model: str
-    sources: list[str]  # a cell comes from the first of these that has it
-
-
-class Profile(Strict):
-    model: str
-    stand_in: bool = True
-    protocol: str = "standard"
-    ratios: list[float | str]
-    calibration: str
-    samples: PositiveInt | None = None
-    split: str = "test"
-    tasks: dict[str, PositiveInt | None]  # and how many items of each
-    whole_datasets: bool = False
-    one_template: bool = False
-    present_classes: bool = False
-    settings: dict[str, dict[str, Any]] = {}  # by method
-
-    def is_papers_model(self, name: str) -> bool:
-        """By its hub id, or as a folder named after it."""
-        return not self.stand_in and name in (self.model, self.model.rpartition("/")[2])
-
-
-class Grid(Strict):
-    title: str
-    reported: Reported
-    methods: list[str]
-    columns: list[Column]
-    profiles: dict[str, Profile]
-
-    def profile(self, name: str) -> Profile:
-        if name not in self.profiles:
-            raise unknown("profile", name, self.profiles)
-        return self.profiles[name]
-
-
 _FILES = {"dataset": ("eval/datasets", ""), "task": ("eval", ""), "table": ("reproduce", "table")}
 
 
@@ -95,7 +46,7 @@ def defined(kind: str) -> dict[str, Path]:
     return {path.stem.removeprefix(prefix): path for path in sorted(resource(folder).glob(f"{prefix}*.yaml"))}
 
 
-def _find(kind: str, name: str) -> Path:
+def find_file(kind: str, name: str) -> Path:
     paths = defined(kind)
     if name not in paths:
         raise unknown(kind, name, paths)
@@ -103,12 +54,8 @@ def _find(kind: str, name: str) -> Path:
 
 
 def find_dataset(name: str) -> DatasetDefinition:
-    return read_yaml(DatasetDefinition, _find("dataset", name))
+    return read_yaml(DatasetDefinition, find_file("dataset", name))
 
 
 def find_task(name: str) -> TaskDefinition:
-    return read_yaml(TaskDefinition, _find("task", name))
-
-
-def find_grid(table: int | str) -> Grid:
-    return read_yaml(Grid, _find("table", str(table)))
+    return read_yaml(TaskDefinition, find_file("task", name))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from vlmprune.core.errors import UserError
 
-SMALL_FILES = ["*.json", "*.txt", "*.model"]  # a model's configuration and tokenizer
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]  # a model's configuration and tokenizer
 
 
 def download(repo: str, patterns: list[str], revision: str | None = None, kind: str = "model") -> Path:

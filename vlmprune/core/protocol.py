@@ -18,6 +18,7 @@ class Protocol:
     retrieval_view: View = "model"
     calibration_words: int | None = None  # if set, captions are cleaned and cut to this many words
     retrieval_words: int | None = None
+    towers_apart: bool = False  # a chat model's language tower calibrates on bare captions
     template: str | None = None  # if set, replaces each task's own prompts
     evaluation_dtype: str = "float32"
 
@@ -31,6 +32,7 @@ PUBLISHED = Protocol(
     retrieval_view="squash",
     calibration_words=40,
     retrieval_words=30,
+    towers_apart=True,
     template="a photo of a {}",
     evaluation_dtype="bfloat16",
 )

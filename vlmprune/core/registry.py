@@ -30,10 +30,21 @@ REGISTRY = {
         "clip": "vlmprune.models.transformers_clip:Clip",
         "siglip": "vlmprune.models.transformers_clip:Siglip",
         "open_clip": "vlmprune.models.openclip:OpenClip",
+        "blip": "vlmprune.models.blip:build",
+        "idefics3": "vlmprune.models.smolvlm:Idefics3",
+        "smolvlm": "vlmprune.models.smolvlm:SmolVLM",
+        "qwen2_vl": "vlmprune.models.qwen:Qwen2VL",
+        "qwen2_5_vl": "vlmprune.models.qwen:Qwen25VL",
+        "llava": "vlmprune.models.llava:Llava",
+        "llava-original": "vlmprune.models.llava_original:OriginalLlava",
+        "diffusers": "vlmprune.models.diffusion:TextEncoders",
     },
     "task kind": {
         "zeroshot": "vlmprune.eval.zeroshot:ZeroShot",
         "retrieval": "vlmprune.eval.retrieval:Retrieval",
+        "scienceqa": "vlmprune.eval.scienceqa:ScienceQA",
+        "vqa": "vlmprune.eval.vqa:VQA",
+        "captions": "vlmprune.eval.captions:Captions",
     },
 }
 

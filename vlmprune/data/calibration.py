@@ -23,6 +23,7 @@ class Calibration:
     view: View
     seed: int
     fingerprint: str
+    apart: bool = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -55,4 +56,5 @@ def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> 
     elif source.classes and source.classes_are_named:
         texts = [prompt("a photo of a {}.", source.classes[label]) for label in drawn.labels()]
     fingerprint = digest(check_images(drawn), texts, protocol.calibration_view, seed)
-    return Calibration(source.name, list(drawn.items), texts, protocol.calibration_view, seed, fingerprint)
+    view, apart = protocol.calibration_view, protocol.towers_apart
+    return Calibration(source.name, list(drawn.items), texts, view, seed, fingerprint, apart)

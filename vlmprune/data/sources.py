@@ -6,8 +6,9 @@ from fnmatch import fnmatch
 from importlib.metadata import distribution
 from pathlib import Path
 
-from vlmprune.core.definitions import DatasetDefinition, Profile, Split, defined, find_dataset, find_task
+from vlmprune.core.definitions import DatasetDefinition, Split, defined, find_dataset, find_task
 from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.grid import Profile
 from vlmprune.core.hub import download
 from vlmprune.core.progress import say
 from vlmprune.data.folders import read_folder, read_shards

@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from vlmprune.core.definitions import TaskDefinition
+from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.core.registry import resolve
 from vlmprune.data.items import Source
 from vlmprune.eval.metrics import Array, Metric, fidelity
 from vlmprune.eval.subject import Subject
+from vlmprune.models.base import Adapter
+from vlmprune.models.dual import DualEncoder
 
 Outputs = dict[str, Array]
 
@@ -25,6 +28,8 @@ class TaskOptions:
 class Task(ABC):
     """Building one reads and checks all its data, so that a fault shows before any model runs."""
 
+    needs: type[Adapter] | tuple[type[Adapter], ...] = DualEncoder
+    ability = "make embeddings"  # the same in words
     source: Source
     images: list[str]  # a digest of each
     texts: list[str]
@@ -37,6 +42,13 @@ class Task(ABC):
     @staticmethod
     def build(definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> "Task":
         return resolve("task kind", definition.kind)(definition, source, protocol, options)
+
+    @staticmethod
+    def check(definition: TaskDefinition, shapes: Adapter) -> None:
+        """Refuse a model that cannot do the task, before any data or weights are read."""
+        kind = resolve("task kind", definition.kind)
+        if not isinstance(shapes, kind.needs):
+            raise UserError(f"{shapes.checkpoint.name} cannot {kind.ability}, which {definition.title} needs.")
 
     @abstractmethod
     def run(self, subject: Subject) -> Outputs: ...

@@ -1,16 +1,20 @@
 """What the rest of the package may ask of a model. No code outside an adapter knows the family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, get_args
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
 from vlmprune.models.checkpoint import Checkpoint
+
+Kind = Literal["attention", "cross-attention", "mlp"]
+KINDS: tuple[str, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +24,8 @@ class Layer:
     name: str
     weight: Tensor  # (outputs, inputs); a view, so writing to it changes the model
     reader: nn.Module  # the module whose first argument is this matrix's input; q, k and v share one
+    kind: Kind = "mlp"
+    reads_context: bool = False  # its input is another tower's output, as for cross-attention's keys and values
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,28 +40,48 @@ class Tower:
 
     name: str
     blocks: Sequence[Block]
-    tokens: int  # per sample, at most
+    tokens: int  # per sample: at most or, where there is no limit, as is usual
+    after: tuple[str, ...] = ()  # the towers that its feeds run first, each just as that tower's first feed does
 
     @property
     def layers(self) -> list[Layer]:
         return [layer for block in self.blocks for layer in block.layers]
 
+    def only(self, kinds: Collection[str]) -> "Tower":
+        """The same tower, with only these kinds of layer to prune."""
+        blocks = [Block(b.module, [layer for layer in b.layers if layer.kind in kinds]) for b in self.blocks]
+        return replace(self, blocks=blocks)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Calibration pairs. Unlabelled images come without texts."""
+
+    images: Sequence[Image.Image]
+    texts: list[str] | None
+    padded: bool = False  # text is padded as PORTA's release pads it, and the padding counts
+    apart: bool = False  # a chat model's language tower reads bare texts, as in PORTA's release
+
 
 @dataclass(frozen=True)
 class Feed:
-    """One batch, ready to go through a tower."""
+    """A forward pass that goes through one tower exactly once, without a key-value cache."""
 
     run: Callable[[], Tensor]
     samples: int
     real: Tensor | None = None  # (samples, tokens), false at padding; None if every token counts
+    real_context: Tensor | None = None  # the same for the tokens that cross-attention reads
 
 
 class Adapter(ABC):
     """A model with its preprocessing. Weights are held in float32; `dtype` is the precision of forward passes."""
 
     model: nn.Module
-    towers: dict[str, Tower]
+    towers: dict[str, Tower]  # in the order in which they run
     image_size: int
+    resizable = False  # whether it honours `checkpoint.resolution`
+    has_loss = True
+    tiles = 1  # the most pieces that an image is cut into
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         """On the meta device, only the shapes are built and no weights are read."""
@@ -71,12 +97,12 @@ class Adapter(ABC):
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     @abstractmethod
-    def feed(self, tower: str, images: Iterable[Image.Image], texts: list[str] | None, padded: bool = False) -> Feed:
-        """A batch for one tower. `padded` pads text to full length and counts the padding."""
+    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
+        """By tower, a feed for each way in which the model uses it. Without texts, for the vision tower alone."""
 
     @abstractmethod
-    def loss(self, tower: str, images: Iterable[Image.Image], texts: list[str]) -> Feed:
-        """A batch whose `run` gives the training loss, recomputing only what depends on `tower`."""
+    def losses(self, tower: str, batch: Batch) -> list[Feed]:
+        """The terms of the training loss that depend on `tower`. What does not depend on it is computed only once."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """From what the user names to a checkpoint, without touching its weights."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from vlmprune.core.hub import SMALL_FILES, download
 from vlmprune.core.registry import REGISTRY
 
 RECORD = "vlmprune.json"
+MIN_RESOLUTION, MAX_RESOLUTION = 16, 4096
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 WEIGHTS = {  # by library, in order of preference
     "transformers": ["model*.safetensors", "pytorch_model*.bin"],
@@ -28,6 +29,7 @@ class Checkpoint:
     folder: Path
     repo: str | None = None
     file: Path | None = None  # a lone weights file
+    resolution: int | None = None  # the side in pixels at which it is shown images, if not its own
 
     @cached_property
     def weights(self) -> list[Path]:
@@ -45,18 +47,31 @@ class Checkpoint:
     @cached_property
     def digest(self) -> str:
         """Covers the hub's commit, or else the files' content."""
+        settings = [self.config, self.resolution] if self.resolution else [self.config]
         if self.repo:
-            return digest(self.folder.name, self.config)
+            return digest(self.folder.name, *settings)
         small = [] if self.file else sorted(path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
-        return digest(digest_files([*self.weights, *(path for path in small if path.name != RECORD)]), self.config)
+        return digest(digest_files([*self.weights, *(path for path in small if path.name != RECORD)]), *settings)
 
 
-def locate(model: str | Path, arch: str | None = None) -> Checkpoint:
-    """Find a hub id, a folder, `open_clip:NAME/TAG`, or an open_clip weights file of the architecture `arch`."""
+def locate(model: str | Path, arch: str | None = None, resolution: int | None = None) -> Checkpoint:
+    """Find a hub id, a folder, `open_clip:NAME/TAG`, or a weights file of the architecture `arch`."""
+    if resolution is not None and not MIN_RESOLUTION <= resolution <= MAX_RESOLUTION:
+        raise UserError(f"--resolution is in pixels, from {MIN_RESOLUTION} to {MAX_RESOLUTION}, not {resolution}.")
+    return replace(_find(model, arch), resolution=resolution)
+
+
+def _find(model: str | Path, arch: str | None) -> Checkpoint:
     path, text = Path(model).expanduser(), str(model)
     if path.is_file():
         if arch is None:
-            raise UserError(f"{path} does not name its architecture. Add --arch (such as ViT-B-32), or give a folder.")
+            raise UserError(
+                f"{path} does not name its architecture. Add --arch, such as ViT-B-32 or blip-vqa."
+            )
+        if arch.lower().startswith("blip"):
+            from vlmprune.models.blip_original import describe
+
+            return Checkpoint(path.name, "blip", *describe(path, arch.lower()), file=path)
         config, _ = _open_clip_config(arch.removeprefix("open_clip:"))
         return Checkpoint(path.name, "open_clip", config, path.parent, file=path)
     if arch is not None:

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from vlmprune.models.base import Adapter, Feed
+from vlmprune.models.base import Adapter, Batch, Feed
 
 
 class DualEncoder(Adapter):
@@ -41,17 +41,14 @@ class DualEncoder(Adapter):
     def embed_texts(self, texts: list[str]) -> Tensor:
         return self._embed("text", self._feed_texts(texts, padded=False))
 
-    def feed(self, tower: str, images: Iterable[Image.Image], texts: list[str] | None, padded: bool = False) -> Feed:
-        if tower == "vision":
-            return self._feed_images(torch.stack([self.resize(image) for image in images]))
-        assert texts is not None
-        return self._feed_texts(texts, padded)
+    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
+        feeds = {"vision": [self._feed_images(torch.stack([self.resize(image) for image in batch.images]))]}
+        return feeds if batch.texts is None else feeds | {"text": [self._feed_texts(batch.texts, batch.padded)]}
 
-    def loss(self, tower: str, images: Iterable[Image.Image], texts: list[str]) -> Feed:
-        feeds = {name: self.feed(name, images, texts) for name in self.towers}
-        other = "text" if tower == "vision" else "vision"
-        fixed = self._embed(other, feeds[other]).double()
-        return Feed(lambda: self._pair_loss(self._embed(tower, feeds[tower]).double() @ fixed.T), len(texts))
+    def losses(self, tower: str, batch: Batch) -> list[Feed]:
+        feeds, other = self.feeds(batch), "text" if tower == "vision" else "vision"
+        moving, fixed = feeds[tower][0], self._embed(other, feeds[other][0]).double()
+        return [Feed(lambda: self._pair_loss(self._embed(tower, moving).double() @ fixed.T), moving.samples)]
 
     def _pair_loss(self, cosines: Tensor) -> Tensor:
         """SigLIP's sigmoid loss if the model has a logit bias, and otherwise CLIP's. Both are symmetric."""

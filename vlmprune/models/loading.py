@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 
 import torch
@@ -46,6 +47,7 @@ class Runtime:
         )
 
 
+@cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
 
@@ -64,7 +66,7 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime) -> Adapter:
 def _build(checkpoint: Checkpoint, device: torch.device) -> Adapter:
     family = resolve("model family", checkpoint.family)
     try:
-        return family(checkpoint, device)
+        adapter: Adapter = family(checkpoint, device)
     except UserError:
         raise
     except pickle.UnpicklingError as error:
@@ -74,3 +76,6 @@ def _build(checkpoint: Checkpoint, device: torch.device) -> Adapter:
         ) from error
     except Exception as error:  # the libraries raise every kind for a faulty file
         raise UserError(f"Cannot load {checkpoint.name}: {type(error).__name__}: {str(error)[:600]}") from error
+    if not adapter.resizable and checkpoint.resolution not in (None, adapter.image_size):
+        raise UserError(f"{checkpoint.name} takes images at {adapter.image_size} px only. Leave out --resolution.")
+    return adapter

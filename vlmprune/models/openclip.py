@@ -94,7 +94,11 @@ class OpenClip(DualEncoder):
             thirds = zip("qkv", block.get_parameter(fused).data.chunk(3), strict=True)
             matrices = [(f"attn.{letter}", weight, block.attn) for letter, weight in thirds]
             matrices += [(name, block.get_submodule(name).weight.data, block.get_submodule(name)) for name in others]
-            blocks.append(Block(block, [Layer(f"{prefix}.{index}.{n}", w, r) for n, w, r in matrices]))
+            layers = [
+                Layer(f"{prefix}.{index}.{name}", weight, reader, "mlp" if name.startswith("mlp") else "attention")
+                for name, weight, reader in matrices
+            ]
+            blocks.append(Block(block, layers))
         return blocks
 
     def resize(self, image: Image.Image) -> Tensor:

@@ -10,9 +10,9 @@ from vlmprune.core.cache import Arrays, Cache
 from vlmprune.core.digest import digest
 from vlmprune.core.progress import track
 from vlmprune.data.calibration import Calibration
-from vlmprune.models.base import Adapter, Feed, Layer, Tower
+from vlmprune.models.base import Adapter, Batch, Block, Layer, Tower
 from vlmprune.pruning.statistics import Statistics
-from vlmprune.pruning.walk import BlockStatistics, walk
+from vlmprune.pruning.walk import BlockStatistics, Feeds, walk
 
 
 @dataclass
@@ -22,46 +22,51 @@ class Context:
     calibration: Calibration | None
     batch_size: int
     cache: Cache
-    state: str  # a digest of the weights as this step finds them, and of the calibration pairs
+    state: str  # a digest of the weights as this step finds them, of the layers to prune, and of the calibration pairs
     notes: list[str] = field(default_factory=list)  # what a reader of the results should know
-    _feeds: dict[tuple[str, bool], list[Feed]] = field(default_factory=dict)
+    _feeds: dict[bool, list[Feeds]] = field(default_factory=dict)
     _moments: dict[str, list[BlockStatistics]] = field(default_factory=dict)
 
     @property
+    def blocks(self) -> list[Block]:
+        return [block for tower in self.towers for block in tower.blocks]
+
+    @property
     def layers(self) -> list[Layer]:
-        return [layer for tower in self.towers for layer in tower.layers]
+        return [layer for block in self.blocks for layer in block.layers]
 
     @property
     def pairs(self) -> Calibration:
         assert self.calibration is not None, "this part reads data, so it must not be marked @needs('weights')"
         return self.calibration
 
+    def batch(self, pairs: Calibration, padded: bool = False) -> Batch:
+        return Batch(list(pairs.images(self.model.image_size)), pairs.texts, padded, pairs.apart)
+
     def walk(
-        self, tower: Tower, *, sequential: bool, gram: bool = False, padded: bool = False, start: int = 0
+        self, *, sequential: bool, gram: bool = False, padded: bool = False, start: int = 0
     ) -> Iterator[BlockStatistics]:
         """The statistics of each block in turn; see `vlmprune.pruning.walk`."""
-        if (tower.name, padded) not in self._feeds:
-            self._feeds[tower.name, padded] = [
-                self.model.feed(tower.name, batch.images(self.model.image_size), batch.texts, padded)
-                for batch in self.pairs.batches(self.batch_size)
-            ]
-        blocks = walk(tower, self._feeds[tower.name, padded], sequential=sequential, gram=gram, start=start)
-        for _ in tower.blocks[start:]:
+        if padded not in self._feeds:
+            batches = self.pairs.batches(max(self.batch_size // self.model.tiles, 1))
+            self._feeds[padded] = [self.model.feeds(self.batch(pairs, padded)) for pairs in batches]
+        blocks = walk(self.towers, self._feeds[padded], sequential=sequential, gram=gram, start=start)
+        for _ in self.blocks[start:]:
             with self.model.precision():  # around the passes only: scores and solvers stay in float32
                 statistics = next(blocks)
             yield statistics
 
-    def dense(self, tower: Tower, *, gram: bool = False, padded: bool = False) -> Iterator[BlockStatistics]:
-        """Statistics of the tower before pruning. They are computed once for all methods and sparsities."""
-        key = digest(self.state, tower.name, gram, padded)
+    def dense(self, *, gram: bool = False, padded: bool = False) -> Iterator[BlockStatistics]:
+        """Each block's statistics before pruning. They are computed once for all methods and sparsities."""
+        key = digest(self.state, gram, padded)
         if key in self._moments:
             yield from self._moments[key]
             return
-        keys = [digest(key, index) for index in range(len(tower.blocks))]
+        keys = [digest(key, index) for index in range(len(self.blocks))]
         stored = all(self.cache.has("statistics", each) for each in keys)
-        fresh = self.walk(tower, sequential=False, gram=gram, padded=padded)
+        fresh = self.walk(sequential=False, gram=gram, padded=padded)
         moments = []
-        for block, block_key in zip(tower.blocks, keys, strict=True):
+        for block, block_key in zip(self.blocks, keys, strict=True):
             if not stored:
                 statistics = next(fresh)
                 self.cache.put("statistics", block_key, _pack(statistics))
@@ -77,12 +82,8 @@ class Context:
 
     def dense_moments(self) -> BlockStatistics:
         """Means and variances of every layer's dense input."""
-        return {
-            layer: statistics
-            for tower in self.towers
-            for block in track(self.dense(tower), f"Calibrating {tower.name}", len(tower.blocks))
-            for layer, statistics in block.items()
-        }
+        blocks = track(self.dense(), "Calibrating", len(self.blocks))
+        return {layer: statistics for block in blocks for layer, statistics in block.items()}
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:

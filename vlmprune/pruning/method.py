@@ -14,7 +14,7 @@ from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.recipe import find_recipe
 from vlmprune.core.registry import resolve
 from vlmprune.data.calibration import Calibration
-from vlmprune.models.base import Adapter, Layer
+from vlmprune.models.base import KINDS, Adapter, Layer, Tower
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.loading import Runtime
 from vlmprune.pruning.context import Context
@@ -67,30 +67,45 @@ class Job:
     budget: Budget
     towers: tuple[str, ...]
     calibration: Calibration | None
+    kinds: tuple[str, ...] = KINDS
+
+    def select(self, model: Adapter) -> list[Tower]:
+        """The towers to prune, in the order in which they run, each with only the layers to prune."""
+        towers = [tower.only(self.kinds) for name, tower in model.towers.items() if name in self.towers]
+        return [tower for tower in towers if tower.layers]
 
     def check(self, shapes: Adapter) -> None:
         """Refuse what cannot work, from the model's shapes alone."""
         for name in self.towers:
             if name not in shapes.towers:
                 raise unknown("tower", name, shapes.towers)
+        for kind in self.kinds:
+            if kind not in KINDS:
+                raise unknown("kind of layer", kind, KINDS)
+        layers = [layer for tower in self.select(shapes) for layer in tower.layers]
+        if not layers:
+            raise UserError(f"There is no {' or '.join(self.kinds)} layer in {', '.join(self.towers)} to prune.")
+        if "loss" in self.method.needs(self.budget) and not shapes.has_loss:
+            raise UserError(f"{self.method.name} probes a loss, but {self.checkpoint.name} has none. Choose another.")
         if self.calibration is not None and self.calibration.texts is None:
             lack = f"{self.calibration.name} has neither captions nor named classes"
             if "loss" in self.method.needs(self.budget):
                 raise UserError(f"{self.method.name} probes the image-text loss, but {lack}. Give captions.")
             if set(self.towers) != {"vision"}:
                 raise UserError(f"Only the vision tower can be pruned: {lack}. Give captions, or --towers vision.")
-        if "loss" in self.method.needs(self.budget) and len(self.calibration or ()) < 2:
-            raise UserError(f"{self.method.name} probes a contrastive loss, which needs at least 2 calibration pairs.")
+        if "loss" in self.method.needs(self.budget) and self.calibration is not None and len(self.calibration) < 2:
+            raise UserError(f"{self.method.name} probes the loss on batches, which needs at least 2 calibration pairs.")
         for step in self.method.steps:
-            step.check([layer for name in self.towers for layer in shapes.towers[name].layers], self.budget)
+            step.check(layers, self.budget)
 
     def states(self) -> list[str]:
         """A digest of what each step starts from, and last of the result."""
-        pairs = self.calibration and self.calibration.fingerprint
-        states = [digest(self.checkpoint.digest, self.runtime.digest, digest_source("pruning"), pairs)]
+        pairs = self.calibration and (self.calibration.fingerprint, self.calibration.apart)
+        scope = sorted(self.towers), sorted(self.kinds)
+        states = [digest(self.checkpoint.digest, self.runtime.digest, digest_source("pruning"), pairs, scope)]
         for step in self.method.steps:
             budget = (self.budget.kind, self.budget.ratio)
-            states.append(digest(states[-1], step.describe(), step.code, budget, self.towers))
+            states.append(digest(states[-1], step.describe(), step.code, budget))
         return states
 
 
@@ -113,18 +128,18 @@ class Pruner:
     def __init__(self, model: Adapter, cache: Cache, sweep: bool = False) -> None:
         self.model, self.cache = model, cache
         self._dense = {layer: layer.weight.to("cpu", copy=True) for layer in model.layers} if sweep else {}
-        self._contexts: dict[str | None, Context] = {}
+        self._shared: Context | None = None  # what the last job prepared from its calibration pairs
 
     @torch.no_grad()
     def run(self, job: Job) -> Pruned:
         for layer, weight in self._dense.items():
             layer.weight.copy_(weight)
-        towers = [self.model.towers[name] for name in job.towers]
-        fresh = Context(self.model, towers, job.calibration, job.runtime.batch_size, self.cache, "")
-        shared = self._contexts.setdefault(job.calibration.fingerprint if job.calibration else None, fresh)
+        towers = job.select(self.model)
+        if self._shared is None or self._shared.calibration is not job.calibration:
+            self._shared = Context(self.model, towers, job.calibration, job.runtime.batch_size, self.cache, "")
         notes: list[str] = []
         for step, state in zip(job.method.steps, job.states(), strict=False):
-            step.apply(replace(shared, towers=towers, state=state, notes=notes), job.budget)
+            step.apply(replace(self._shared, towers=towers, state=state, notes=notes), job.budget)
         sizes = {tower.name: sum(layer.weight.numel() for layer in tower.layers) for tower in towers}
         kept = {tower.name: sum(int(layer.weight.count_nonzero()) for layer in tower.layers) for tower in towers}
         pruned = Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, notes)

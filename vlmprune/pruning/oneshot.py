@@ -15,7 +15,7 @@ from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import track
 from vlmprune.core.schema import Strict, check
-from vlmprune.models.base import Block, Layer, Tower
+from vlmprune.models.base import Block, Layer
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.parts import Need, Part
 from vlmprune.pruning.statistics import MAX_DAMPING, Statistics
@@ -26,6 +26,7 @@ class Settings(Strict):
     score: Any
     allocation: Any = None
     solver: Any = None
+    tower_solvers: dict[str, Any] = {}  # by FAMILY/TOWER, where a method's authors treat one differently
     inputs: Literal["sequential", "dense"] = "sequential"
     padding: Literal["left out", "counted"] = "left out"
     damping: float = Field(0.01, gt=0, le=MAX_DAMPING)
@@ -36,6 +37,7 @@ class OneShot:
         self.settings = check(Settings, entry, where)
         self.parts = {k: Part.read(k, getattr(self.settings, k), where) for k in ("score", "allocation", "solver")}
         self.score, self.allocation, self.solver = self.parts.values()
+        self.tower_solvers = {k: Part.read("solver", entry, where) for k, entry in self.settings.tower_solvers.items()}
 
     def describe(self) -> dict[str, Any]:
         """Every setting, defaults included."""
@@ -43,10 +45,14 @@ class OneShot:
 
     @property
     def code(self) -> str:
-        return digest([part.code for part in self.parts.values()])
+        return digest([part.code for part in [*self.parts.values(), *self.tower_solvers.values()]])
 
     def needs(self, budget: Budget) -> set[Need]:
-        return {self.score.need, self.solver.need, "weights" if budget.pattern else self.allocation.need}
+        return self._block_needs | {"weights" if budget.pattern else self.allocation.need}
+
+    @property
+    def _block_needs(self) -> set[Need]:
+        return {part.need for part in (self.score, self.solver, *self.tower_solvers.values())}
 
     def check(self, layers: list[Layer], budget: Budget) -> None:
         """Refuse a budget that these shapes cannot take."""
@@ -65,46 +71,49 @@ class OneShot:
         else:
             ratios = self.allocation(context, budget.ratio)
         key = digest(context.state, self.describe(), self.code, budget.kind, budget.ratio, [*ratios.values()])
-        for tower in context.towers:
-            self._prune_tower(context, tower, {layer: replace(budget, ratio=ratios[layer]) for layer in ratios}, key)
+        self._prune(context, {layer: replace(budget, ratio=ratios[layer]) for layer in ratios}, key)
 
-    def _prune_tower(self, context: Context, tower: Tower, budgets: dict[Layer, Budget], key: str) -> None:
-        keys = [digest(key, tower.name, index) for index in range(len(tower.blocks))]
+    def _prune(self, context: Context, budgets: dict[Layer, Budget], key: str) -> None:
+        keys = [digest(key, index) for index in range(len(context.blocks))]
         done = 0
-        # Dense inputs cannot be had behind a pruned block, so there a tower is restored whole or not at all.
+        # Dense inputs cannot be had behind a pruned block, so there the blocks are restored all or not at all.
         if self.settings.inputs == "sequential" or all(context.cache.has("weights", each) for each in keys):
             while done < len(keys) and (stored := context.cache.get("weights", keys[done])):
-                self._install(context, tower.blocks[done], stored)
+                self._install(context, context.blocks[done], stored)
                 done += 1
         if done and done < len(keys) and self.settings.inputs == "dense":
             raise OSError("Weights left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
-        blocks = self._statistics(context, tower, done)
-        for index in track(range(done, len(keys)), f"Pruning {tower.name}"):
+        solvers = [
+            self.tower_solvers.get(f"{context.model.checkpoint.family}/{tower.name}", self.solver)
+            for tower in context.towers
+            for _ in tower.blocks
+        ]
+        blocks = self._statistics(context, done)
+        for index in track(range(done, len(keys)), "Pruning"):
             pruned: Arrays = {}
             for layer, statistics in next(blocks).items():
-                pruned |= self._solve(layer, statistics, budgets[layer])
+                pruned |= self._solve(solvers[index], layer, statistics, budgets[layer])
             context.cache.put("weights", keys[index], pruned)
-            self._install(context, tower.blocks[index], pruned)
+            self._install(context, context.blocks[index], pruned)
 
-    def _statistics(self, context: Context, tower: Tower, start: int) -> Iterator[BlockStatistics]:
-        needs = {self.score.need, self.solver.need}
-        gram, padded = "gram" in needs, self.settings.padding == "counted"
-        if needs == {"weights"}:
+    def _statistics(self, context: Context, start: int) -> Iterator[BlockStatistics]:
+        gram, padded = "gram" in self._block_needs, self.settings.padding == "counted"
+        if self._block_needs == {"weights"}:
             blocks: Iterator[BlockStatistics] = (
-                {layer: Statistics.empty(layer.weight) for layer in block.layers} for block in tower.blocks[start:]
+                {layer: Statistics.empty(layer.weight) for layer in block.layers} for block in context.blocks[start:]
             )
         elif self.settings.inputs == "dense":
-            blocks = context.dense(tower, gram=gram, padded=padded)
+            blocks = context.dense(gram=gram, padded=padded)
         else:
-            blocks = context.walk(tower, sequential=True, gram=gram, padded=padded, start=start)
+            blocks = context.walk(sequential=True, gram=gram, padded=padded, start=start)
         for block in blocks:
             for statistics in block.values():
                 statistics.damping = self.settings.damping
             yield block
 
-    def _solve(self, layer: Layer, statistics: Statistics, budget: Budget) -> Arrays:
+    def _solve(self, solver: Part, layer: Layer, statistics: Statistics, budget: Budget) -> Arrays:
         """The layer's outcome: a bit per weight, the surviving values if they changed, and any raised damping."""
-        weight: Tensor = self.solver(layer.weight, statistics, self.score, budget)
+        weight: Tensor = solver(layer.weight, statistics, self.score, budget)
         if not weight.isfinite().all():
             raise UserError(f"Pruning {layer.name} gave weights that are not finite. Check the checkpoint.")
         zeros = weight == 0

@@ -20,22 +20,22 @@ def loss_slopes(
 ) -> dict[Block, float]:
     """For each block, Σ |L(W + εz) − L(W − εz)| / 2ε over the batches and over its matrices, probed one by one.
 
-    With `whole_blocks`, a block's matrices move together. A probe starts at its own block, and reuses the other tower.
+    With `whole_blocks`, a block's matrices move together. A probe starts at its own block, and reuses what precedes it.
     """
     slopes = {block: 0.0 for tower in context.towers for block in tower.blocks}
-    streams: dict[tuple[Tower, int], Stream] = {}
+    streams: dict[tuple[Tower, int], list[Stream]] = {}
 
     def probe(tower: Tower, number: int, index: int) -> NDArray[np.float64]:
         batch, layers = batches[number], tower.blocks[index].layers
         if (tower, number) not in streams:
             streams.clear()
-            images = batch.images(context.model.image_size)
-            streams[tower, number] = Stream(tower, context.model.loss(tower.name, images, batch.texts or []))
-        stream = streams[tower, number]
-        while stream.position < index:
-            stream.advance()
+            streams[tower, number] = [Stream(tower, t) for t in context.model.losses(tower.name, context.batch(batch))]
+        terms = streams[tower, number]
+        for stream in terms:
+            while stream.position < index:
+                stream.advance()
         groups = [layers] if whole_blocks else [[layer] for layer in layers]
-        return np.array([slope(stream, group, epsilon, seed=(batch.seed, number)) for group in groups])
+        return np.array([slope(terms, group, epsilon, seed=(batch.seed, number)) for group in groups])
 
     work = [(t, number, i) for t in context.towers for number in range(len(batches)) for i in range(len(t.blocks))]
     with context.full_precision():  # a nudge of 1e-3 drowns in 16-bit rounding
@@ -48,7 +48,7 @@ def loss_slopes(
     return slopes
 
 
-def slope(stream: Stream, layers: Sequence[Layer], epsilon: float, seed: object) -> float:
+def slope(terms: Sequence[Stream], layers: Sequence[Layer], epsilon: float, seed: object) -> float:
     originals = [layer.weight.clone() for layer in layers]
     directions = [direction(layer, seed) for layer in layers]
     losses = []
@@ -56,7 +56,7 @@ def slope(stream: Stream, layers: Sequence[Layer], epsilon: float, seed: object)
         for step in (epsilon, -epsilon):
             for layer, original, z in zip(layers, originals, directions, strict=True):
                 torch.add(original, z, alpha=step, out=layer.weight)
-            losses.append(float(stream.finish()))
+            losses.append(sum(float(stream.finish()) for stream in terms))
     finally:
         for layer, original in zip(layers, originals, strict=True):
             layer.weight.copy_(original)

@@ -1,6 +1,6 @@
-"""Running a tower one block at a time, with the arguments that the model itself passes to each block."""
+"""Running towers one block at a time, with the arguments that the model itself passes to each block."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from vlmprune.models.base import Block, Feed, Layer, Tower
 from vlmprune.pruning.statistics import Statistics
 
 BlockStatistics = dict[Layer, Statistics]
+Feeds = Mapping[str, Sequence[Feed]]  # of one batch, by tower
 
 
 class _Enough(Exception):
@@ -40,14 +41,24 @@ class Stream:
         with standing_in(tower.blocks, self._record), suppress(_Enough):
             feed.run()
 
-    def advance(self) -> None:
+    def peek(self) -> Tensor:
+        """The output of block `position`."""
         args, kwargs = self.arguments[self.position]
-        self.hidden = self.tower.blocks[self.position].module(self.hidden, *args, **kwargs)
+        return self.tower.blocks[self.position].module(self.hidden, *args, **kwargs)
+
+    def advance(self) -> None:
+        self.hidden = self.peek()
         self.position += 1
+
+    @contextmanager
+    def replayed(self) -> Iterator[None]:
+        """The blocks that it has passed are not computed again."""
+        with standing_in(self.tower.blocks[: self.position], lambda *_, **__: self.hidden):
+            yield
 
     def finish(self) -> Tensor:
         """The feed's output, computing only the blocks from `position` on."""
-        with standing_in(self.tower.blocks[: self.position], lambda *_, **__: self.hidden):
+        with self.replayed():
             return self.feed.run()
 
     def _record(self, hidden: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -59,29 +70,49 @@ class Stream:
 
 
 def walk(
-    tower: Tower, feeds: Sequence[Feed], *, sequential: bool, gram: bool, start: int = 0
+    towers: Sequence[Tower], batches: Sequence[Feeds], *, sequential: bool, gram: bool, start: int = 0
 ) -> Iterator[BlockStatistics]:
-    """Yield the input statistics of each block from `start` on. The caller may prune a block before going on.
+    """Yield the input statistics of each block from the `start`-th on. The caller may prune a block before going on.
 
-    If `sequential`, later blocks see that pruning, at the cost of a second pass. Otherwise all inputs are dense.
+    If `sequential`, later blocks and towers see that pruning, at the cost of a second pass. Otherwise all inputs are
+    dense. A tower that reads another's output gets it from that tower's walk.
     """
-    streams = [Stream(tower, feed) for feed in feeds]
-    for index, block in enumerate(tower.blocks):
-        last = block is tower.blocks[-1]
-        if index >= start:
-            yield _observe(block, streams, gram, advance=not sequential and not last)
-        if (sequential or index < start) and not last:
-            for stream in streams:
-                stream.advance()
+    finished: dict[str, list[Stream]] = {}  # one for each batch
+    for tower in towers:
+        if start < len(tower.blocks):
+            upstream = [finished[name] for name in tower.after if name in finished]
+            started = [
+                _start(tower, feeds[tower.name], earlier) for feeds, *earlier in zip(batches, *upstream, strict=True)
+            ]
+            streams = [stream for each in started for stream in each]
+            is_read = any(tower.name in other.after for other in towers)
+            for index, block in enumerate(tower.blocks):
+                goes_on = is_read or block is not tower.blocks[-1]
+                if index >= start:
+                    yield _observe(block, streams, gram, advance=goes_on and not sequential)
+                if goes_on and (sequential or index < start):
+                    for stream in streams:
+                        stream.advance()
+            if is_read:
+                finished[tower.name] = [each[0] for each in started]
+        start -= len(tower.blocks)
+
+
+def _start(tower: Tower, feeds: Sequence[Feed], earlier: Iterable[Stream]) -> list[Stream]:
+    with ExitStack() as stack:
+        for stream in earlier:
+            stack.enter_context(stream.replayed())
+        return [Stream(tower, feed) for feed in feeds]
 
 
 def _observe(block: Block, streams: Sequence[Stream], gram: bool, advance: bool) -> BlockStatistics:
     """One pass over the block. Unless its output is wanted, the pass ends at the last matrix's input."""
-    inputs = {layer.reader: layer.weight for layer in block.layers}
-    shared = {reader: Statistics.empty(weight, gram) for reader, weight in inputs.items()}
+    readers = {layer.reader: layer for layer in block.layers}
+    shared = {reader: Statistics.empty(layer.weight, gram) for reader, layer in readers.items()}
 
     def take(feed: Feed, waiting: set[nn.Module], reader: nn.Module, args: tuple[Tensor, ...]) -> None:
-        x = args[0].flatten(0, -2) if feed.real is None else args[0][feed.real]
+        real = feed.real_context if readers[reader].reads_context else feed.real
+        x = args[0].flatten(0, -2) if real is None else args[0][real]
         with torch.autocast(x.device.type, enabled=False):
             shared[reader].add(x, feed.samples)
         waiting.discard(reader)
@@ -93,7 +124,10 @@ def _observe(block: Block, streams: Sequence[Stream], gram: bool, advance: bool)
         with ExitStack() as hooks, suppress(_Enough):
             for reader in shared:
                 hooks.enter_context(reader.register_forward_pre_hook(hook))
-            stream.advance()
+            if advance:
+                stream.advance()
+            else:
+                stream.peek()
     for layer in block.layers:
         if not shared[layer.reader].squares.isfinite().all():
             raise UserError(f"The input of {layer.name} is not finite. Check the weights, or use --dtype float32.")

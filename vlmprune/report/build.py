@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from vlmprune.core.definitions import defined, find_grid
+from vlmprune.core.definitions import defined
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder, resource, write_text
+from vlmprune.core.grid import find_grid
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
 from vlmprune.report.plot import plot

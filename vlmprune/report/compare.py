@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from vlmprune.core.definitions import Grid, find_dataset, find_task
+from vlmprune.core.definitions import find_dataset, find_task
+from vlmprune.core.grid import Grid
 from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import Result
 from vlmprune.report.sheet import FIDELITY, Entry, Line, image_counts, measured_sheets, reported_sheet

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from vlmprune.core.budget import parse_budget
-from vlmprune.core.definitions import Grid
 from vlmprune.core.files import read_text, resource
+from vlmprune.core.grid import Grid
 from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import Result
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from vlmprune.core.definitions import find_grid
 from vlmprune.core.errors import UserError
+from vlmprune.core.grid import find_grid
 from vlmprune.core.progress import say
 from vlmprune.data.sources import Dataset, data_root, task_datasets
 from vlmprune.models.checkpoint import locate

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vlmprune.core.budget import DENSE, parse_budget
-from vlmprune.core.definitions import Grid, Profile, find_grid, find_task
+from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
+from vlmprune.core.grid import Grid, Profile, find_grid
 from vlmprune.core.protocol import Protocol, find_protocol
 from vlmprune.core.recipe import find_recipe
 from vlmprune.data.calibration import draw
