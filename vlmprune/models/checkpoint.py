@@ -15,6 +15,7 @@ from vlmprune.core.registry import REGISTRY
 RECORD = "vlmprune.json"
 MIN_RESOLUTION, MAX_RESOLUTION = 16, 4096
 OPEN_CLIP_CONFIG = "open_clip_config.json"
+PIPELINE_INDEX = "model_index.json"
 WEIGHTS = {  # by library, in order of preference
     "transformers": ["model*.safetensors", "pytorch_model*.bin"],
     "open_clip": ["open_clip*model.safetensors", "open_clip_pytorch_model.bin"],
@@ -65,9 +66,7 @@ def _find(model: str | Path, arch: str | None) -> Checkpoint:
     path, text = Path(model).expanduser(), str(model)
     if path.is_file():
         if arch is None:
-            raise UserError(
-                f"{path} does not name its architecture. Add --arch, such as ViT-B-32 or blip-vqa."
-            )
+            raise UserError(f"{path} does not name its architecture. Add --arch, such as ViT-B-32 or blip-vqa.")
         if arch.lower().startswith("blip"):
             from vlmprune.models.blip_original import describe
 
@@ -96,20 +95,27 @@ def _find(model: str | Path, arch: str | None) -> Checkpoint:
 
 def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
     """Where a folder serves both libraries, transformers is used."""
-    family = _read_json(folder / "config.json").get("model_type")
+    if index := read_json(folder / PIPELINE_INDEX):
+        from vlmprune.models.pipeline_folder import Pipeline
+
+        return Pipeline(name, "diffusers", index, folder, repo)
+    family = read_json(folder / "config.json").get("model_type")
     if family in REGISTRY["model family"]:
-        return Checkpoint(name, family, _read_json(folder / "config.json"), folder, repo)
-    if config := _read_json(folder / OPEN_CLIP_CONFIG):
+        return Checkpoint(name, family, read_json(folder / "config.json"), folder, repo)
+    if config := read_json(folder / OPEN_CLIP_CONFIG):
         return Checkpoint(name, "open_clip", config, folder, repo)
     if family is None:
-        raise UserError(f"{repo or folder} is not a model: no config.json with a model_type, no {OPEN_CLIP_CONFIG}.")
+        raise UserError(
+            f"{repo or folder} is not a model: no config.json with a model_type, no {OPEN_CLIP_CONFIG}, "
+            f"no {PIPELINE_INDEX}."
+        )
     raise UserError(
         f"{name} is a '{family}' model, which has no adapter. Supported: {', '.join(REGISTRY['model family'])}. "
         "docs/architecture.md says how to add one."
     )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(read_text(path))) if path.exists() else {}
     except (ValueError, TypeError) as error:
