@@ -32,9 +32,16 @@ class Evaluation:
     intervals: dict[str, tuple[float, float]]  # 95%
 
 
-def load(model: str | Path, *, arch: str | None = None, device: str | None = None, dtype: str = "float32") -> Adapter:
+def load(
+    model: str | Path,
+    *,
+    arch: str | None = None,
+    resolution: int | None = None,
+    device: str | None = None,
+    dtype: str = "float32",
+) -> Adapter:
     """A dense or pruned model with its preprocessing. The library's own module is its `.model`."""
-    return load_model(locate(model, arch), Runtime.choose(device, dtype))
+    return load_model(locate(model, arch, resolution), Runtime.choose(device, dtype))
 
 
 def evaluate(
@@ -49,6 +56,7 @@ def evaluate(
     against: str | Path | None = None,
     protocol: str = "standard",
     arch: str | None = None,
+    resolution: int | None = None,
     device: str | None = None,
     dtype: str | None = None,
     cache: str | Path | None = None,
@@ -63,8 +71,10 @@ def evaluate(
         raise UserError(f"The task '{task}' has no data of its own. Give --data: a folder, a table or a dataset.")
     models = [model] if against is None else [model, against]
     has_file = any(Path(each).is_file() for each in models)
-    checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None) for each in models]
-    if len({sum(p.numel() for p in skeleton(each).model.parameters()) for each in checkpoints}) > 1:
+    checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None, resolution) for each in models]
+    shapes = [skeleton(each) for each in checkpoints]
+    Task.check(definition, shapes[0])
+    if len({sum(p.numel() for p in each.model.parameters()) for each in shapes}) > 1:
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
     built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
     store = Cache(Path(cache) if cache else None)

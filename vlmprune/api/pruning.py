@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from vlmprune.core.progress import say
 from vlmprune.core.protocol import find_protocol
 from vlmprune.data.calibration import draw
 from vlmprune.data.sources import open_source
+from vlmprune.models.base import KINDS
 from vlmprune.models.checkpoint import RECORD, locate
 from vlmprune.models.loading import Runtime, library_versions, load_model, skeleton
 from vlmprune.pruning.method import Job, Method, Pruner
@@ -33,9 +34,11 @@ def prune(
     samples: int | None = None,
     seed: int = 0,
     towers: Sequence[str] | None = None,
+    layers: Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     protocol: str = "standard",
     arch: str | None = None,
+    resolution: int | None = None,
     device: str | None = None,
     dtype: str = "float32",
     batch_size: int | None = None,
@@ -52,7 +55,7 @@ def prune(
     rules = find_protocol(protocol)
     recipe = Method.read(method, protocol, settings)
     runtime = Runtime.choose(device, dtype, batch_size)
-    checkpoint = locate(model, arch)
+    checkpoint = locate(model, arch, resolution)
     out = Path(out).expanduser().resolve()
     earlier = _earlier_record(out, checkpoint.file or checkpoint.folder)
     make_folder(out.parent)
@@ -67,8 +70,7 @@ def prune(
     if pairs and pairs.texts is None and towers is None:
         towers = ["vision"]
         notes.append(f"only the vision tower is pruned, as {pairs.name} has neither captions nor named classes")
-    chosen = [towers] if isinstance(towers, str) else towers or shapes.towers
-    job = Job(checkpoint, runtime, recipe, budget, tuple(dict.fromkeys(chosen)), pairs)
+    job = Job(checkpoint, runtime, recipe, budget, _names(towers or shapes.towers), pairs, _names(layers or KINDS))
     job.check(shapes)
     for note in notes:
         say(f"Note: {note}.")
@@ -81,7 +83,7 @@ def prune(
     work = make_folder(out.with_name(f"{out.name}.partial"))
     try:
         with FileLock(work / "vlmprune.lock", timeout=0):
-            record = _run(job, work, {"protocol": protocol, "notes": notes})
+            record = _run(job, work, protocol, notes)
             _earlier_record(out, checkpoint.file or checkpoint.folder)  # files may have arrived in the meantime
             swap_folder(work / "vlmprune-model", out)
             shutil.rmtree(work / "vlmprune-cache")
@@ -93,7 +95,11 @@ def prune(
     return record
 
 
-def _run(job: Job, work: Path, context: dict[str, Any]) -> dict[str, Any]:
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+
+
+def _run(job: Job, work: Path, protocol: str, notes: list[str]) -> dict[str, Any]:
     adapter = load_model(job.checkpoint, job.runtime)
     pruned = Pruner(adapter, Cache(work / "vlmprune-cache")).run(job)
     pairs = job.calibration
@@ -104,18 +110,20 @@ def _run(job: Job, work: Path, context: dict[str, Any]) -> dict[str, Any]:
         "model": job.checkpoint.name,
         "model_digest": job.checkpoint.digest,
         "method": job.method.name,
-        "protocol": context["protocol"],
+        "protocol": protocol,
         "steps": job.method.describe(),
         "budget_kind": job.budget.kind,
         "ratio": job.budget.ratio,
         "achieved": pruned.sparsity,
         "towers": {name: {"weights": size, "zeros": pruned.zeros[name]} for name, size in pruned.sizes.items()},
+        "layers": sorted({layer.kind for tower in job.select(adapter) for layer in tower.layers}),
+        "resolution": job.checkpoint.resolution,
         "calibration": pairs
         and {"source": pairs.name, "seed": pairs.seed, "fingerprint": pairs.fingerprint, "samples": len(pairs)}
         | {"ids": [Path(item.id).name if Path(item.id).is_absolute() else item.id for item in pairs.items]},
         "device": job.runtime.device.type,
         "dtype": job.runtime.dtype,
-        "notes": context["notes"] + pruned.notes,
+        "notes": notes + pruned.notes,
     }
     draft = work / "vlmprune-model"
     shutil.rmtree(draft, ignore_errors=True)

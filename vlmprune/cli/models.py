@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vlmprune
-from vlmprune.cli.options import Arch, BatchSize, Device, Dtype, Json, Limit, Protocol, read_settings, split
+from vlmprune.cli.options import Arch, BatchSize, Device, Dtype, Json, Limit, Protocol, Resolution, read_settings, split
 from vlmprune.core.errors import UserError
 
 Model = Annotated[str, Argument(help="A hub id, a folder, open_clip:NAME/TAG, or a weights file with --arch.")]
@@ -26,10 +26,12 @@ def prune(
     calib: Annotated[str, Option(metavar="SOURCE", help=SOURCE)] = "coco/calib",
     samples: Annotated[int | None, Option(help="Calibration pairs. Default: 128, or all if there are fewer.")] = None,
     seed: Annotated[int, Option(help="Chooses the calibration pairs.")] = 0,
-    towers: Annotated[str | None, Option(help="vision, text or vision,text. Default: both.")] = None,
+    towers: Annotated[str | None, Option(metavar="A,B", help="Such as vision. Default: all.")] = None,
+    layers: Annotated[str | None, Option(metavar="A,B", help="attention, cross-attention, mlp. Default: all.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe.")] = None,
     protocol: Protocol = None,
     arch: Arch = None,
+    resolution: Resolution = None,
     device: Device = None,
     dtype: Dtype = None,
     batch_size: BatchSize = None,
@@ -51,9 +53,11 @@ def prune(
             samples=samples,
             seed=seed,
             towers=split(towers, "--towers"),
+            layers=split(layers, "--layers"),
             settings={key: values[0] for key, values in changes.items()},
             protocol=protocol or "standard",
             arch=arch,
+            resolution=resolution,
             device=device,
             dtype=dtype or "float32",
             batch_size=batch_size,
@@ -81,6 +85,7 @@ def evaluate(
     against: Annotated[str | None, Option(metavar="DENSE", help="Also measure fidelity to this model.")] = None,
     protocol: Protocol = None,
     arch: Arch = None,
+    resolution: Resolution = None,
     device: Device = None,
     dtype: Dtype = None,
     cache: Annotated[str, Option(help="Where embeddings are kept, to resume. '' keeps none.")] = "runs/cache",
@@ -99,6 +104,7 @@ def evaluate(
             against=against,
             protocol=protocol or "standard",
             arch=arch,
+            resolution=resolution,
             device=device,
             dtype=dtype,
             cache=cache,

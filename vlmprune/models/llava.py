@@ -1,0 +1,52 @@
+"""LLaVA-1.5 in transformers' format, prompted and shown images as its authors do it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from vlmprune.core.errors import UserError
+from vlmprune.models.base import Tower
+from vlmprune.models.chat import Chat
+from vlmprune.models.pretrained import ATTENTION, MLP, find_blocks
+
+SYSTEM = (
+    "A chat between a curious user and an artificial intelligence assistant. "
+    "The assistant gives helpful, detailed, and polite answers to the user's questions."
+)
+
+
+class Llava(Chat):
+    architecture = "LlavaForConditionalGeneration"
+
+    def _vision_tower(self) -> Tower:
+        """Blocks after the one whose output the language model reads are never used, so they are not pruned."""
+        vision, read = self.config.vision_config, self.config.vision_feature_layer
+        parts = vision.model_type, self.config.text_config.model_type
+        if parts != ("clip_vision_model", "llama") or not isinstance(read, int):
+            raise UserError(
+                f"{self.checkpoint.name} is a LLaVA of {' and '.join(parts)}, which has no adapter. "
+                "Supported: LLaVA-1.5's, where a Llama reads one layer of CLIP."
+            )
+        self.image_size = vision.image_size
+        self.image_tokens = (vision.image_size // vision.patch_size) ** 2
+        blocks = find_blocks(self.model, "model.vision_tower.encoder.layers", ATTENTION + MLP)
+        return Tower("vision", blocks[: read % (len(blocks) + 1)], self.image_tokens + 1)
+
+    def _process(self, prompts: list[str], images: Sequence[Image.Image], **options: Any) -> Any:
+        return super()._process(prompts, [self._squared(image) for image in images], **options)
+
+    def _squared(self, image: Image.Image) -> Image.Image:
+        """Padded in the mean colour, where transformers' processor would crop."""
+        side, colour = max(image.size), tuple(int(255 * mean) for mean in self.processor.image_processor.image_mean)
+        square = Image.new("RGB", (side, side), colour)
+        square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+        return square
+
+    def _template(self, question: str, image: bool, reply: str | None) -> str:
+        """Vicuna's, with the system line that the hub's template leaves out. Another template is followed as it is."""
+        if self.processor.chat_template and "USER:" not in super()._template("", False, None):
+            return super()._template(question, image, reply)
+        placeholder = f"{self.processor.image_token}\n" * image
+        ending = "" if reply is None else f" {reply}{self.processor.tokenizer.eos_token}"
+        return f"{SYSTEM} USER: {placeholder}{question} ASSISTANT:{ending}"
