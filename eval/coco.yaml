@@ -1,3 +1,4 @@
 title: COCO
 kind: retrieval
 dataset: coco
+rerank: 256

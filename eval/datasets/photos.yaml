@@ -20,3 +20,6 @@ splits:
       page.png: A photo of a page of printed text.
       retina.jpg: Blood vessels at the back of a human eye.
       rocket.jpg: A white rocket stands on its launch pad at dusk.
+  demo:
+    same_as: photos/calib
+    note: Retrieval is among the 16 photographs of photos/calib, whose captions are model-written

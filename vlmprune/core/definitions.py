@@ -11,15 +11,18 @@ from vlmprune.core.schema import Strict, read_yaml
 
 
 class Split(Strict):
-    """One split of a dataset: its copy on the hub, or the pictures that a package ships."""
+    """One split of a dataset: its copy on the hub, the pictures that a package ships, or another split."""
 
     hub: str | None = None
     revision: str | None = None
     files: str = ""
-    rows: PositiveInt | None = None
+    rows: PositiveInt | None = None  # questions where there are any, and otherwise images
     gigabytes: float = 0
     package: str | None = None
     captions: dict[str, str] = {}  # by file name, for a package's pictures
+    same_as: str | None = None  # NAME/SPLIT, whose items it takes
+    question: str | None = None  # asked of each of those, with class names for choices
+    note: str = ""  # a sentence for a table's caption, without its full stop
 
 
 class DatasetDefinition(Strict):
@@ -35,6 +38,7 @@ class TaskDefinition(Strict):
     dataset: str | None = None
     template: str = "a photo of a {}."  # where one prompt per class is asked for
     templates: list[str] | Literal["open_clip"] | None = None  # the benchmark's own ensemble
+    rerank: PositiveInt = 128  # how many of the nearest a model with a matching head scores again
 
 
 _FILES = {"dataset": ("eval/datasets", ""), "task": ("eval", ""), "table": ("reproduce", "table")}

@@ -20,6 +20,8 @@ class Protocol:
     retrieval_words: int | None = None
     towers_apart: bool = False  # a chat model's language tower calibrates on bare captions
     template: str | None = None  # if set, replaces each task's own prompts
+    rerank: int | None = None  # if set, replaces each retrieval task's own depth
+    released_choices: bool = False  # multiple choice is asked, read and grouped as in PORTA's release
     evaluation_dtype: str = "float32"
 
 
@@ -34,6 +36,8 @@ PUBLISHED = Protocol(
     retrieval_words=30,
     towers_apart=True,
     template="a photo of a {}",
+    rerank=64,
+    released_choices=True,
     evaluation_dtype="bfloat16",
 )
 PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, PUBLISHED)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import mode
 
 from PIL import Image
 
@@ -9,7 +10,7 @@ from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol, View
 from vlmprune.data.images import check_images, decode, frame
-from vlmprune.data.items import Item, Source, shuffled
+from vlmprune.data.items import Item, Question, Source, shuffled
 from vlmprune.data.text import clean_caption, prompt
 
 
@@ -42,7 +43,10 @@ class Calibration:
 
 
 def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> Calibration:
-    """Draw pairs by seed: an image with one of its captions or, lacking captions, with its class prompt."""
+    """Draw pairs by seed: an image with one of its captions, its class prompt, or a question and its answer."""
+    source = source.with_images()
+    if not source.items:
+        raise UserError(f"{source.name} has no images to calibrate on. Choose a source with images.")
     if samples is not None and samples > len(source.items):
         raise UserError(f"{source.name} has {len(source.items)} images, fewer than the {samples} samples asked for.")
     order = shuffled(len(source.items), seed)[: samples or protocol.calibration_samples]
@@ -55,6 +59,15 @@ def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> 
         ]
     elif source.classes and source.classes_are_named:
         texts = [prompt("a photo of a {}.", source.classes[label]) for label in drawn.labels()]
+    elif source.questioned:
+        texts = [
+            clean_caption(_with_answer(questions[index % len(questions)]), protocol.calibration_words)
+            for index, questions in zip(order, drawn.questions(), strict=True)
+        ]
     fingerprint = digest(check_images(drawn), texts, protocol.calibration_view, seed)
     view, apart = protocol.calibration_view, protocol.towers_apart
     return Calibration(source.name, list(drawn.items), texts, view, seed, fingerprint, apart)
+
+
+def _with_answer(question: Question) -> str:
+    return f"{question.text} {mode(question.answers)}" if question.answers else question.text

@@ -1,4 +1,4 @@
-"""Images with their labels or captions, in the one form that all sources are read into."""
+"""Images with their labels, captions or questions, in the one form that all sources are read into."""
 
 import hashlib
 import re
@@ -14,11 +14,34 @@ from vlmprune.core.errors import UserError
 
 
 @dataclass(frozen=True)
+class Question:
+    text: str
+    answers: tuple[str, ...] = ()  # what people answered, or the text of the right choice
+    choices: tuple[str, ...] = ()
+    right: int | None = None  # among the choices
+    hint: str = ""
+    has_lecture: bool = False  # this and the rest only sort questions into categories
+    subject: str = ""
+    grade: int | None = None
+    answer_type: str = ""
+
+
+def no_image() -> bytes:
+    """The reader of a question that comes without an image."""
+    raise ValueError("the entry names none")
+
+
+@dataclass(frozen=True)
 class Item:
     id: str
     read: Callable[[], bytes]  # the encoded image
     label: int | None = None
     captions: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+
+    @property
+    def has_image(self) -> bool:
+        return self.read is not no_image
 
 
 @dataclass(frozen=True)
@@ -26,6 +49,7 @@ class Source:
     name: str  # never a local path
     items: Sequence[Item]
     classes: Sequence[str] | None = None
+    answers: Sequence[str] | None = None  # a list for models that rank
 
     @cached_property
     def labelled(self) -> bool:
@@ -34,6 +58,19 @@ class Source:
     @cached_property
     def captioned(self) -> bool:
         return any(item.captions for item in self.items)
+
+    @cached_property
+    def questioned(self) -> bool:
+        return any(item.questions for item in self.items)
+
+    @property
+    def unit(self) -> str:
+        """What `size` counts."""
+        return "questions" if self.questioned else "images"
+
+    @property
+    def size(self) -> int:
+        return sum(len(item.questions) for item in self.items) or len(self.items)
 
     @property
     def classes_are_named(self) -> bool:
@@ -47,6 +84,24 @@ class Source:
     def captions(self) -> list[tuple[str, ...]]:
         self._require("caption", [item for item in self.items if not item.captions])
         return [item.captions for item in self.items]
+
+    def questions(self) -> list[tuple[Question, ...]]:
+        self._require("question", [item for item in self.items if not item.questions])
+        return [item.questions for item in self.items]
+
+    def answered(self) -> list[Question]:
+        """All questions in order, each of which must have an answer."""
+        questions = [question for questions in self.questions() for question in questions]
+        self._require("answer", [item for item in self.items if not all(q.answers for q in item.questions)])
+        return questions
+
+    def with_images(self) -> "Source":
+        """Only the items that have one."""
+        return replace(self, items=[item for item in self.items if item.has_image])
+
+    def without_questions(self) -> "Source":
+        """For a task that asks none, so that `size` counts its images."""
+        return replace(self, items=[replace(item, questions=()) for item in self.items]) if self.questioned else self
 
     def with_classes(self, names: Sequence[str], origin: object) -> "Source":
         """The same items, with `names` for their classes in order. Its own names, in any order, change nothing."""
@@ -86,12 +141,25 @@ class Source:
         """A random subset in the source's order. A smaller draw with the same seed lies within a larger one."""
         return replace(self, items=[self.items[index] for index in sorted(shuffled(len(self.items), seed)[:count])])
 
+    def sample_questions(self, count: int | None, seed: int = 0) -> "Source":
+        """The same for `count` questions. They are drawn image by image, so that few images need encoding."""
+        left, kept = count or self.size, {}
+        for index in shuffled(len(self.items), seed):
+            if questions := self.items[index].questions[:left]:
+                kept[index] = replace(self.items[index], questions=questions)
+                left -= len(questions)
+        return replace(self, items=[kept[index] for index in sorted(kept)])
+
     def _require(self, what: str, lacking: list[Item]) -> None:
         if len(lacking) == len(self.items):
             remedy = "Put the images in class subfolders, or add" if what == "label" else "Add"
-            raise UserError(f"{self.name} has no {what}s. {remedy} a '{what}' column to its table or metadata.csv.")
+            column = f"an '{what}'" if what == "answer" else f"a '{what}'"
+            raise UserError(f"{self.name} has no {what}s. {remedy} {column} column to its table or metadata.csv.")
         if lacking:
-            raise UserError(f"{self.name}: {len(lacking)} images have no {what}, such as {lacking[0].id}. Add theirs.")
+            things = "entries" if self.questioned else "images"
+            raise UserError(
+                f"{self.name}: {len(lacking)} {things} have no {what}, such as {lacking[0].id}. Add theirs."
+            )
 
 
 @contextmanager

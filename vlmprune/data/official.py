@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,8 @@ from vlmprune.core.files import read_text
 from vlmprune.data.folders import read_folder
 from vlmprune.data.items import Item, Source
 from vlmprune.data.tabular import gather
+
+VISUAL_GENOME_IMAGES = 108_077
 
 
 def _cifar(loader: str, subfolder: str, folder: Path, split: str) -> Source | None:
@@ -56,8 +60,7 @@ def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -
     path = next((path for path in (folder / blip.format(official), folder / karpathy) if path.exists()), None)
     if path is None:
         return None
-    try:
-        content: Any = json.loads(read_text(path))
+    with _annotations(path) as content:
         if path.name != karpathy:
             rows = [{"image": entry["image"], "caption": entry["caption"]} for entry in content]
         else:
@@ -69,9 +72,72 @@ def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -
                 for entry in content["images"]
                 if entry["split"].replace("restval", "train") == official
             ]
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is not the official annotation file ({error!r}). Download it again.") from error
     return gather(path, rows)
+
+
+def _scienceqa(folder: Path, split: str) -> Source | None:
+    path, official = folder / "problems.json", "train" if split == "calib" else split
+    if not (path.exists() and (folder / "pid_splits.json").exists()):
+        return None
+    with _annotations(folder / "pid_splits.json") as splits:
+        names = splits[official]
+    with _annotations(path) as problems:
+        rows = [problems[name] | {"id": name} for name in names]
+        rows = [row | {"image": row["image"] and f"images/{official}/{row['id']}/{row['image']}"} for row in rows]
+    return gather(path, rows)
+
+
+def _vqa(folder: Path, split: str) -> Source | None:
+    official = "val2014" if split == "test" else "train2014"
+    path = folder / f"v2_OpenEnded_mscoco_{official}_questions.json"
+    if not path.exists():
+        return None
+    with _annotations(folder / f"v2_mscoco_{official}_annotations.json", keep="answer") as content:
+        answers = {
+            entry["question_id"]: {"answer": entry["answers"], "answer_type": entry["answer_type"]}
+            for entry in content["annotations"]
+        }
+    with _annotations(path) as content:
+        rows = [
+            answers[entry["question_id"]]
+            | {"image": f"{official}/COCO_{official}_{entry['image_id']:012}.jpg", "question": entry["question"]}
+            for entry in content["questions"]
+        ]
+    source = gather(path, rows)
+    if not (folder / "answer_list.json").exists():
+        return source
+    with _annotations(folder / "answer_list.json") as content:
+        return replace(source, answers=[answer.strip() for answer in content])
+
+
+def _visual_genome(folder: Path, split: str) -> Source | None:
+    """Images with their regions' phrases. All that are also COCO's are left out, as benchmarks draw on those."""
+    path = folder / "region_descriptions.json"
+    if not path.exists():
+        return None
+    with _annotations(folder / "image_data.json") as images:
+        files = {image["image_id"]: "/".join(image["url"].split("/")[-2:]) for image in images if not image["coco_id"]}
+    if len(images) != VISUAL_GENOME_IMAGES:
+        raise UserError(
+            f"{folder / 'image_data.json'} lists {len(images):,} images, but Visual Genome has "
+            f"{VISUAL_GENOME_IMAGES:,}: it is older than version 1.2, or an incomplete copy."
+        )
+    with _annotations(path, keep="phrase") as content:
+        rows = [
+            {"image": files[entry["id"]], "caption": entry["regions"]}
+            for entry in content
+            if entry["id"] in files and any(phrase.strip() for phrase in entry["regions"])
+        ]
+    return gather(path, rows)
+
+
+@contextmanager
+def _annotations(path: Path, keep: str | None = None) -> Iterator[Any]:
+    """A JSON file, which is blamed if the block finds another structure. Records shrink to their `keep`, if any."""
+    try:
+        yield json.loads(read_text(path), object_hook=lambda record: record.get(keep, record))
+    except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is not the official annotation file ({error!r}). Download it again.") from error
 
 
 LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
@@ -81,4 +147,8 @@ LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
     "flowers102": _flowers,
     "coco": partial(_captions, "coco_karpathy_{}.json", "dataset_coco.json", "."),
     "flickr30k": partial(_captions, "flickr30k_{}.json", "dataset_flickr30k.json", "flickr30k-images"),
+    "scienceqa": _scienceqa,
+    "vqav2": _vqa,
+    "visual-genome": _visual_genome,
 }
+ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "visual-genome")  # their files' names give them away

@@ -13,8 +13,11 @@ from vlmprune.core.hub import download
 from vlmprune.core.progress import say
 from vlmprune.data.folders import read_folder, read_shards
 from vlmprune.data.items import Item, Source
-from vlmprune.data.official import LAYOUTS
+from vlmprune.data.official import ANNOTATED, LAYOUTS
+from vlmprune.data.questions import ask_for_class
 from vlmprune.data.tabular import READERS, read_parquet, read_table
+
+NEXT_BEST = {"calib": "train", "test": "demo"}  # where no split is named and a dataset lacks the usual one
 
 
 def data_root(folder: str | Path | None) -> Path | None:
@@ -38,6 +41,8 @@ class Dataset:
         """Read `coco` or `coco/calib`."""
         name, _, split = text.partition("/")
         definition = find_dataset(name)
+        if default_split not in definition.splits and NEXT_BEST.get(default_split) in definition.splits:
+            default_split = NEXT_BEST[default_split]
         if not split and default_split == "calib" and "calib" not in definition.splits:
             raise UserError(f"{name} has no calibration split. To calibrate on its test images, write {name}/test.")
         split = split or default_split
@@ -57,6 +62,9 @@ class Dataset:
         return self.on_disk(root, whole) or self._from_hub(root)
 
     def on_disk(self, root: Path | None, whole: bool = False) -> Source | None:
+        if self.split.same_as:
+            source = self.labelled(Dataset.named(self.split.same_as).load(root))
+            return ask_for_class(source, self.split.question) if self.split.question else source
         if self.split.package:
             return self.labelled(_from_package(self.split))
         return self.in_folder(root / self.name, whole) if root else None
@@ -65,7 +73,7 @@ class Dataset:
         """From SPLIT.parquet, which may be a slice, or else from the official layout."""
         if (path := folder / f"{self.split_name}.parquet").exists():
             part = self.labelled(read_parquet(path))
-            if not whole or len(part.items) == self.split.rows:
+            if not whole or part.size == self.split.rows:
                 return part
         source = LAYOUTS[self.name](folder, self.split_name) if self.name in LAYOUTS else None
         return source and self.labelled(self._counted(source, folder))
@@ -104,9 +112,9 @@ class Dataset:
         return self.labelled(source)
 
     def _counted(self, source: Source, origin: object) -> Source:
-        if self.split.rows not in (None, len(source.items)):
+        if self.split.rows not in (None, source.size):
             raise UserError(
-                f"{origin} has {len(source.items):,} images, but {self} has {self.split.rows:,}: "
+                f"{origin} has {source.size:,} {source.unit}, but {self} has {self.split.rows:,}: "
                 "it is another split or an incomplete copy."
             )
         return source
@@ -127,7 +135,7 @@ def open_source(source: str | Path, default_split: str = "test", dataset: str | 
     known = Dataset.named(dataset, default_split) if dataset else None
     if known and path.is_dir() and (inside := known.in_folder(path) or known.in_folder(path / known.name)):
         return inside
-    for name in ("coco", "flickr30k"):  # their annotation files say which images belong to the split
+    for name in ANNOTATED:
         if path.is_dir() and (inside := LAYOUTS[name](path, default_split)):
             return inside
     if not path.is_dir() and path.suffix.lower() not in READERS:

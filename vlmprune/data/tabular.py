@@ -12,7 +12,9 @@ from typing import Any
 
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import read_text
-from vlmprune.data.items import Item, Source, number_labels
+from vlmprune.core.progress import say
+from vlmprune.data.items import Item, Source, no_image, number_labels
+from vlmprune.data.questions import QUESTION_ROLES, read_questions
 
 ROLES = {  # the names that a column may have, the preferred one first
     "image": ("image", "file_name", "filename", "img", "jpg", "png", "webp", "image_path", "filepath", "path"),
@@ -28,7 +30,7 @@ def read_table(path: Path) -> Source:
 
 
 def read_parquet(*paths: Path) -> Source:
-    """Labels and captions are read now. Image bytes stay in the file until they are used."""
+    """Labels, captions and questions are read now. Image bytes stay in the file until they are used."""
     import pyarrow
     import pyarrow.parquet
 
@@ -43,6 +45,17 @@ def read_parquet(*paths: Path) -> Source:
             raise ValueError(f"its '{column}' cell holds neither an image nor a file name")
         return cell if isinstance(cell, bytes) else (path.parent / cell).read_bytes()
 
+    def image_cells(path: Path, file: Any, column: str, group: int, optional: bool) -> list[Any]:
+        """File names, or readers of embedded images. Where an image is optional, None stands for a missing one."""
+        kind = file.schema_arrow.field(column).type
+        if "string" in str(kind).partition("<")[0]:
+            return file.read_row_group(group, [column]).column(0).to_pylist()
+        present = [True] * file.metadata.row_group(group).num_rows
+        if optional:  # the path tells as much as the bytes, and is far shorter
+            part = f"{column}.path" if pyarrow.types.is_struct(kind) and "path" in kind.names else column
+            present = file.read_row_group(group, [part]).column(0).is_valid().to_pylist()
+        return [partial(read, path, column, group, index) if has else None for index, has in enumerate(present)]
+
     rows: list[Row] = []
     names = None
     for path in paths:
@@ -51,15 +64,13 @@ def read_parquet(*paths: Path) -> Source:
         except pyarrow.ArrowException as error:
             raise UserError(f"{path} is not a readable Parquet file: {error}") from error
         columns = _columns(file.schema_arrow.names, path)
-        image = columns.pop("image")
-        by_name = "string" in str(file.schema_arrow.field(image).type).partition("<")[0]
+        image = columns.pop("image", None)
         for group in range(file.num_row_groups):
-            table = file.read_row_group(group, [*columns.values(), *[image] * by_name])
+            table = file.read_row_group(group, list(columns.values()))
             cells = {role: table[column].to_pylist() for role, column in columns.items()}
-            for index in range(file.metadata.row_group(group).num_rows):
-                row = {role: values[index] for role, values in cells.items()}
-                row["image"] = table[image][index].as_py() if by_name else partial(read, path, image, group, index)
-                rows.append(row)
+            if image:
+                cells["image"] = image_cells(path, file, image, group, optional="question" in columns)
+            rows += [dict(zip(cells, values, strict=True)) for values in zip(*cells.values(), strict=True)]
         info = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         names = info.get("features", {}).get(columns.get("label"), {}).get("names")
     if names and all(map(str.isdecimal, names)):  # folders 0, 1, 10, 2: the name is the label, not its position
@@ -70,13 +81,13 @@ def read_parquet(*paths: Path) -> Source:
 
 
 def read_csv(path: Path) -> Source:
-    """The header is the first line that names an image column; it also tells the separator."""
+    """The header is the first line that names an image or question column; it also tells the separator."""
     lines = io.StringIO(read_text(path)).readlines()
     headers = (
         (start, separator)
         for start, line in enumerate(lines[:50])
         for separator in sorted(",;\t|", key=line.count, reverse=True)
-        if any(_plain(name) in ROLES["image"] for name in line.split(separator))
+        if any(_plain(name) in ROLES["image"] + QUESTION_ROLES["question"] for name in line.split(separator))
         and (separator in line or not any(other in later for later in lines[start:50] for other in ",;\t|"))
     )
     first = next((index for index, line in enumerate(lines) if line.strip()), 0)
@@ -112,23 +123,31 @@ def read_json_lines(path: Path) -> Source:
 
 
 def gather(path: Path, rows: Sequence[Row]) -> Source:
-    """Make items of rows. An image is a reader, or a file name relative to `path`; rows for one file are joined."""
+    """Make items of rows. An image is a reader, or a file name relative to `path`; rows for one image are joined."""
     if not rows:
         raise UserError(f"{path} lists no images.")
     labels, classes = number_labels([row.get("label") for row in rows], path)
     items: dict[object, Item] = {}
-    for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
-        image, captions = row["image"], _captions(row.get("caption"))
+    for index, (row, label, questions) in enumerate(zip(rows, labels, read_questions(rows, path), strict=True)):
+        image = row["image"].strip() if isinstance(row.get("image"), str) else row.get("image")
+        name = str(row.get("id") or f"{path.name}#{index}")
+        key: object = index
         if callable(image):
-            items[index] = Item(str(row.get("id") or f"{path.name}#{index}"), image, label, captions)
-            continue
-        if not isinstance(image, str) or not image.strip():
+            key = index if row.get("image_id") in (None, "") else ("image_id", str(row["image_id"]))
+        elif image and isinstance(image, str):
+            key = name = PureWindowsPath(image).as_posix()
+            image = (path.parent / name).read_bytes
+        elif questions and image in (None, ""):
+            image = no_image
+        else:
             raise UserError(f"{path}: entry {index + 1} names no image file.")
-        name = PureWindowsPath(image.strip()).as_posix()
-        known = items.get(name) or Item(name, (path.parent / name).read_bytes, label)
+        known = items.get(key) or Item(name, image, label)
         if known.label != label:
-            raise UserError(f"{path} gives {name} two different labels. Keep one.")
-        items[name] = replace(known, captions=known.captions + captions)
+            raise UserError(f"{path} gives {known.id} two different labels. Keep one.")
+        captions = known.captions + _captions(row.get("caption"))
+        items[key] = replace(known, captions=captions, questions=known.questions + questions)
+    if not any(item.has_image for item in items.values()):
+        say(f"Note: {path} names no image in a column 'image' or 'file_name', so its questions come without images.")
     return Source(path.name, list(items.values()), classes)
 
 
@@ -144,15 +163,19 @@ def _plain(name: str) -> str:
 def _columns(names: Iterable[str], where: object) -> dict[str, str]:
     """The column that plays each role."""
     names = list(names)
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(_plain(name), []).append(name)
+    asks = any(choice in spellings for choice in QUESTION_ROLES["question"])
     found = {}
-    for role, choices in ROLES.items():
+    for role, choices in (ROLES | QUESTION_ROLES if asks else ROLES).items():
         for choice in reversed(choices):
-            matches = [name for name in names if _plain(name) == choice]
+            matches = spellings.get(choice, [])
             if len(matches) > 1:
                 raise UserError(f"{where} has {len(matches)} columns named '{choice}'. Keep one.")
             if matches:
                 found[role] = matches[0]
-    if "image" not in found:
+    if "image" not in found and not asks:
         raise UserError(f"{where} has no column named 'image' or 'file_name'. It has: {', '.join(names)[:200]}.")
     return found
 

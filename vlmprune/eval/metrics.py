@@ -21,7 +21,7 @@ class Metric:
 
 
 def percent(hits: Array, weights: Array | None = None, clusters: Array | None = None) -> Metric:
-    """The share of hits, with Wilson's interval.
+    """The share of hits, with Wilson's interval. A hit may be partial, but only whole ones are kept as outcomes.
 
     Unequal `weights`, and `clusters` of items that fail together (an image's captions), shrink the effective count.
     """
@@ -34,16 +34,20 @@ def percent(hits: Array, weights: Array | None = None, clusters: Array | None = 
         n = min(n, p * (1 - p) / variance) if variance > 1e-20 else len(np.unique(clusters))
     centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
     radius = Z * float(np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))) / (1 + Z**2 / n)
-    outcomes = base64.b64encode(np.packbits(hits).tobytes()).decode()
+    outcomes = base64.b64encode(np.packbits(hits).tobytes()).decode() if hits.dtype == bool else ""
     return Metric(100 * p, 100 * max(centre - radius, 0), 100 * min(centre + radius, 1), len(hits), outcomes)
 
 
-def mean_cosine(*groups: Array) -> Metric:
-    """The mean of the groups' mean cosines, with a normal interval."""
-    value = min(float(np.mean([group.mean() for group in groups])), 1.0)
+def mean(*groups: Array, lowest: float, highest: float) -> Metric:
+    """The mean of the groups' means, with a normal interval."""
+    value = min(float(np.mean([group.mean() for group in groups])), float(highest))
     variance = sum(group.var(ddof=1) / len(group) if len(group) > 1 else np.inf for group in groups)
     radius = Z * float(np.sqrt(variance)) / len(groups)
-    return Metric(value, max(value - radius, -1), min(value + radius, 1), sum(map(len, groups)))
+    return Metric(value, max(value - radius, lowest), min(value + radius, highest), sum(map(len, groups)))
+
+
+def mean_cosine(*groups: Array) -> Metric:
+    return mean(*groups, lowest=-1, highest=1)
 
 
 def fidelity(outputs: dict[str, Array], dense: dict[str, Array]) -> dict[str, Metric]:
@@ -66,3 +70,13 @@ def found_within(queries: Array, gallery: Array, wanted: Array, owners: Array, d
         threshold = np.take_along_axis(scores, best, 1)
         ranks[part] = ((scores > threshold) | ((scores == threshold) & (np.arange(len(gallery)) < best))).sum(1)
     return [ranks < depth for depth in depths]
+
+
+def nearest(queries: Array, gallery: Array, count: int) -> tuple[Array, Array]:
+    """Each query's `count` nearest entries, and their scores. Among equal scores the earlier entry comes first."""
+    entries, scores = [], []
+    for start in range(0, len(queries), 512):
+        products = queries[start : start + 512] @ gallery.T
+        entries.append(np.argsort(-products, axis=1, kind="stable")[:, :count].copy())
+        scores.append(np.take_along_axis(products, entries[-1], 1))
+    return np.concatenate(entries), np.concatenate(scores)

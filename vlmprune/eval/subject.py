@@ -1,26 +1,39 @@
 """A model under test. It is brought into being only when the cache cannot answer for it."""
 
-from collections.abc import Callable, Sequence
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from vlmprune.core.cache import Cache
+from vlmprune.core.cache import Arrays, Cache
 from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.errors import UserError
-from vlmprune.core.progress import track
+from vlmprune.core.progress import say, track
 from vlmprune.core.protocol import View
 from vlmprune.data.images import decode, frame
 from vlmprune.data.items import Item
 from vlmprune.eval.metrics import Array
+from vlmprune.models.abilities import Answerer, Assistant, Captioner, Decoding, Matcher, Reply, Request
 from vlmprune.models.base import Adapter
 from vlmprune.models.dual import DualEncoder
 from vlmprune.models.loading import DTYPES, Runtime
 
 BATCHES_PER_CHUNK = 8  # a chunk is the unit that is cached
+ABILITIES: dict[type[Adapter], str] = {
+    DualEncoder: "make embeddings",
+    Matcher: "match an image with a text",
+    Answerer: "answer questions",
+    Assistant: "answer questions that have choices or no image",
+    Captioner: "write captions",
+}
+Group = tuple[str, list[str]]  # an image's digest, with texts to read beside it
 
 
 @dataclass
@@ -32,58 +45,164 @@ class Subject:
     keep_pixels: bool = False  # worth it when other subjects will see the same images
 
     @cached_property
-    def model(self) -> DualEncoder:
+    def model(self) -> Adapter:
         model = self.build()
-        if not isinstance(model, DualEncoder):
-            raise UserError(f"{model.checkpoint.name} makes no embeddings, which this task needs.")
         model.dtype = DTYPES[self.runtime.dtype]
         return model
 
-    def embed_images(self, items: Sequence[Item], digests: Sequence[str], view: View, title: str) -> Array:
-        def embed(part: slice) -> Array:
-            key = digest(self.model.checkpoint.digest, self.runtime.digest, view, digests[part])
-            resize = partial(self._resize, items[part], view)
-            pixels = self.cache.remember("pixels", key, resize) if self.keep_pixels else resize()
-            return _joined(
-                [self.model.embed_pixels(b) for b in torch.from_numpy(pixels).split(self.runtime.batch_size)]
-            )
+    @property
+    def matches(self) -> bool:
+        """Whether it can re-rank."""
+        key = self._key("matches", None)
+        return bool(self.cache.remember("outputs", key, lambda: np.array([isinstance(self.model, Matcher)]))[0])
 
-        return self._in_chunks(embed, digests, self.runtime.batch_size, view, f"{title}: images")
+    def embed_images(self, items: Sequence[Item], digests: Sequence[str], view: View, title: str) -> Array:
+        def embed(part: slice) -> Arrays:
+            batches = self._pixels(items[part], digests[part], view).split(self.runtime.batch_size)
+            return {"value": _joined([self._able(DualEncoder).embed_pixels(batch) for batch in batches])}
+
+        return _values(self._in_chunks(embed, digests, self._parts(len(items)), view, f"{title}: images"))
 
     def embed_texts(self, texts: Sequence[str], title: str) -> Array:
         """Each distinct text is embedded once, among others of its length."""
         distinct = sorted(set(texts), key=lambda text: (len(text), text))
         size = 4 * self.runtime.batch_size
 
-        def embed(part: slice) -> Array:
-            chunk = distinct[part]
-            return _joined(
-                [self.model.embed_texts(chunk[start : start + size]) for start in range(0, len(chunk), size)]
-            )
+        def embed(part: slice) -> Arrays:
+            chunk, model = distinct[part], self._able(DualEncoder)
+            return {"value": _joined([model.embed_texts(chunk[at : at + size]) for at in range(0, len(chunk), size)])}
 
         row = {text: index for index, text in enumerate(distinct)}
-        return self._in_chunks(embed, distinct, size, "text", f"{title}: texts")[[row[text] for text in texts]]
+        chunks = self._in_chunks(embed, distinct, self._parts(len(distinct), size), "text", f"{title}: texts")
+        return _values(chunks)[[row[text] for text in texts]]
 
-    def _resize(self, items: Sequence[Item], view: View) -> Array:
-        model = self.model
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            images = pool.map(lambda item: model.resize(frame(decode(item), view, model.image_size)), items)
-            return torch.stack(list(images)).numpy()
+    def match(
+        self, items: Sequence[Item], digests: Sequence[str], texts: Sequence[list[str]], view: View, title: str
+    ) -> Array:
+        """The logit of each image with each of its `texts`, image after image."""
+
+        def match(part: slice) -> Arrays:
+            model, size = self._able(Matcher), 4 * self.runtime.batch_size
+            pairs = zip(self._pixels(items[part], digests[part], view), texts[part], strict=True)
+            return {"value": _joined([model.match(pixels, own, size).float() for pixels, own in pairs])}
+
+        groups = list(zip(digests, texts, strict=True))
+        return _values(self._in_chunks(match, groups, self._parts(len(items)), ["match", view], f"{title}: pairs"))
+
+    def answer(
+        self, items: Sequence[Item], digests: Sequence[str], questions: Sequence[str], decoding: Decoding, title: str
+    ) -> Arrays:
+        """The `reply` and `state` for each question. Each comes with an item and its image's digest, or "" for none.
+
+        Questions about equal images are asked together, and equal ones once.
+        """
+        shown = dict(zip(digests, items, strict=True))
+        size = BATCHES_PER_CHUNK * self.runtime.batch_size
+        groups = _grouped(digests, questions, size)
+
+        def answer(part: slice) -> Arrays:
+            model = self._able(Assistant if "" in shown else Answerer)
+            if part.start == 0 and decoding.candidates and not model.ranks:
+                say(f"Note: {model.checkpoint.name} writes its own answers, so the answer list is not used.")
+            requests = [Request(decode(shown[image]) if image else None, asked) for image, asked in groups[part]]
+            return _packed(model.answer(requests, decoding, self.runtime.batch_size))
+
+        stop = decoding.decided and decoding.decided.__qualname__  # its source is in the key too
+        how = digest("answer", decoding.instruction, decoding.max_tokens, stop, decoding.candidates)
+        replies = _unpacked(self._in_chunks(answer, groups, list(_filled(groups, size)), how, f"{title}: questions"))
+        row = {pair: at for at, pair in enumerate((image, text) for image, asked in groups for text in asked)}
+        order = [row[pair] for pair in zip(digests, questions, strict=True)]
+        return {name: values[order] for name, values in replies.items()}
+
+    def caption(self, items: Sequence[Item], digests: Sequence[str], title: str) -> Arrays:
+        """The `reply` and `state` for each image."""
+
+        def caption(part: slice) -> Arrays:
+            images = [decode(item) for item in items[part]]
+            return _packed(self._able(Captioner).caption(images, self.runtime.batch_size))
+
+        return _unpacked(self._in_chunks(caption, digests, self._parts(len(items)), "caption", f"{title}: images"))
+
+    def _able(self, kind: type[Adapter]) -> Any:
+        if not isinstance(self.model, kind):
+            raise UserError(f"{self.model.checkpoint.name} cannot {ABILITIES[kind]}, which this task needs.")
+        return self.model
+
+    def _pixels(self, items: Sequence[Item], digests: Sequence[str], view: View) -> torch.Tensor:
+        model: DualEncoder = self._able(DualEncoder)
+
+        def resize() -> Array:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                images = pool.map(lambda item: model.resize(frame(decode(item), view, model.image_size)), items)
+                return torch.stack(list(images)).numpy()
+
+        key = digest(model.checkpoint.digest, self.runtime.digest, view, digests)
+        return torch.from_numpy(self.cache.remember("pixels", key, resize) if self.keep_pixels else resize())
+
+    def _parts(self, count: int, batch_size: int | None = None) -> list[slice]:
+        size = BATCHES_PER_CHUNK * (batch_size or self.runtime.batch_size)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def _key(self, kind: object, names: object) -> str:
+        return digest(self.state, self.runtime.digest, digest_source("eval"), kind, names)
 
     def _in_chunks(
-        self, embed: Callable[[slice], Array], names: Sequence[str], batch_size: int, kind: str, title: str
-    ) -> Array:
-        size = BATCHES_PER_CHUNK * batch_size
-        parts = [slice(start, start + size) for start in range(0, len(names), size)]
-        keys = [digest(self.state, self.runtime.digest, digest_source("eval"), kind, names[part]) for part in parts]
+        self, compute: Callable[[slice], Arrays], names: Sequence[object], parts: list[slice], kind: object, title: str
+    ) -> list[Arrays]:
+        keys = [self._key(kind, names[part]) for part in parts]
         if not all(self.cache.has("outputs", key) for key in keys):
             self.model  # noqa: B018 (built before the bar starts, so that its estimate is right)
-        work = track(zip(keys, parts, strict=True), title, len(parts))
-        return np.concatenate([self.cache.remember("outputs", key, partial(embed, part)) for key, part in work])
+        chunks = []
+        for key, part in track(zip(keys, parts, strict=True), title, len(parts)):
+            if (chunk := self.cache.get("outputs", key)) is None:
+                chunk = compute(part)
+                self.cache.put("outputs", key, chunk)
+            chunks.append(chunk)
+        return chunks
+
+
+def _grouped(digests: Sequence[str], questions: Sequence[str], size: int) -> list[Group]:
+    """Each image with at most `size` of its distinct questions, shortest first.
+
+    Lengths within a fifth count as equal, and leave images in their source's order, in which files read fastest.
+    """
+    asked: dict[str, set[str]] = {}
+    for image, question in zip(digests, questions, strict=True):
+        asked.setdefault(image, set()).add(question)
+    ordered = {image: sorted(texts, key=lambda text: (len(text), text)) for image, texts in asked.items()}
+    groups = [(image, texts[at : at + size]) for image, texts in ordered.items() for at in range(0, len(texts), size)]
+    return sorted(groups, key=lambda group: (bool(group[0]), int(math.log(1 + len(group[1][-1]), 1.2))))
+
+
+def _filled(groups: Sequence[Group], size: int) -> Iterator[slice]:
+    """Runs of groups with at most `size` texts in all."""
+    start = count = 0
+    for index, (_, texts) in enumerate(groups):
+        if count + len(texts) > size:
+            yield slice(start, index)
+            start, count = index, 0
+        count += len(texts)
+    yield slice(start, len(groups))
+
+
+def _packed(replies: Sequence[Reply]) -> Arrays:
+    """As the cache holds them. Only a state's direction is compared, and half precision is plenty for that."""
+    states = _joined([functional.normalize(reply.state.float(), dim=-1)[None] for reply in replies])
+    texts = json.dumps([reply.text for reply in replies]).encode()
+    return {"reply": np.frombuffer(texts, np.uint8), "state": states.astype(np.float16)}
+
+
+def _unpacked(chunks: Sequence[Arrays]) -> Arrays:
+    texts = [text for chunk in chunks for text in json.loads(chunk["reply"].tobytes())]
+    return {"reply": np.array(texts, dtype=object), "state": _values(chunks, "state")}
+
+
+def _values(chunks: Sequence[Arrays], name: str = "value") -> Array:
+    return np.concatenate([chunk[name] for chunk in chunks])
 
 
 def _joined(batches: list[torch.Tensor]) -> Array:
-    embeddings = torch.cat(batches)
-    if not embeddings.isfinite().all():
-        raise UserError("The model's embeddings are not finite. Check its weights, or use --dtype float32.")
-    return embeddings.cpu().numpy()
+    outputs = torch.cat(batches)
+    if not outputs.isfinite().all():
+        raise UserError("The model's outputs are not finite. Check its weights, or use --dtype float32.")
+    return outputs.cpu().numpy()

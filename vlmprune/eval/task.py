@@ -9,7 +9,7 @@ from vlmprune.core.protocol import Protocol
 from vlmprune.core.registry import resolve
 from vlmprune.data.items import Source
 from vlmprune.eval.metrics import Array, Metric, fidelity
-from vlmprune.eval.subject import Subject
+from vlmprune.eval.subject import ABILITIES, Subject
 from vlmprune.models.base import Adapter
 from vlmprune.models.dual import DualEncoder
 
@@ -23,19 +23,24 @@ class TaskOptions:
     templates: list[str] | None = None
     one_template: bool = False
     present_classes: bool = False
+    answers: list[str] | None = None  # for a model that ranks
 
 
 class Task(ABC):
     """Building one reads and checks all its data, so that a fault shows before any model runs."""
 
     needs: type[Adapter] | tuple[type[Adapter], ...] = DualEncoder
-    ability = "make embeddings"  # the same in words
+    ability = ABILITIES[DualEncoder]  # the same in words
+    takes: tuple[str, ...] = ()  # which of the options that are lists
     source: Source
     images: list[str]  # a digest of each
     texts: list[str]
     fingerprint: str  # of the items and prompts
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
+        for name in ("classnames", "templates", "answers"):
+            if getattr(options, name) is not None and name not in self.takes:
+                raise UserError(f"A task of the kind '{definition.kind}' has no use for --{name}. Leave it out.")
         self.title = definition.title
         self.protocol = protocol
 
@@ -58,4 +63,11 @@ class Task(ABC):
 
     def measure(self, outputs: Outputs, dense: Outputs | None) -> dict[str, Metric]:
         """The scores and, given the dense model's outputs, fidelity to them."""
-        return self.score(outputs) | (fidelity(outputs, dense) if dense else {})
+        return self.score(outputs) | (self.against(outputs, dense) if dense else {})
+
+    def against(self, outputs: Outputs, dense: Outputs) -> dict[str, Metric]:
+        return fidelity(outputs, dense)
+
+    def unparsed_examples(self, outputs: Outputs) -> list[str]:
+        """The distinct replies that could not be taken for an answer."""
+        return []

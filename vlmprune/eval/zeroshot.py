@@ -15,6 +15,8 @@ from vlmprune.eval.task import Outputs, Task, TaskOptions
 
 
 class ZeroShot(Task):
+    takes = ("classnames", "templates")
+
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
         source.labels()
@@ -22,7 +24,7 @@ class ZeroShot(Task):
             source = source.with_classes(options.classnames, "--classnames")
         elif not source.classes_are_named:
             raise UserError(f"The classes of {source.name} have no names. Give --classnames FILE, one name per line.")
-        source = source.sample(options.limit)
+        source = source.without_questions().sample(options.limit)
         self.source = source.with_present_classes() if options.present_classes else source
         self.classes = self.source.classes or []
         self.labels = np.array(self.source.labels())

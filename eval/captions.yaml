@@ -1,0 +1,2 @@
+title: Your images to caption
+kind: captions

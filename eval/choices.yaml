@@ -1,0 +1,2 @@
+title: Your multiple-choice questions
+kind: scienceqa

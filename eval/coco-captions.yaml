@@ -1,0 +1,3 @@
+title: COCO captions
+kind: captions
+dataset: coco

@@ -1,0 +1,14 @@
+# Goyal et al. 2017. The test split here is the validation set, as the answers of test-dev are not public.
+layout: >-
+  val2014/, v2_OpenEnded_mscoco_val2014_questions.json and v2_mscoco_val2014_annotations.json
+  (train2014 for the train split)
+address: https://visualqa.org/download.html
+splits:
+  test:
+    hub: lmms-lab-encoder/VQAv2
+    revision: 32665d35052eb4a6d4414851c3c829a72754915a
+    files: data/validation-*
+    rows: 214354
+    gigabytes: 35
+  train:
+    rows: 443757

@@ -1,0 +1,3 @@
+title: Demo photographs
+kind: retrieval
+dataset: photos

@@ -1,0 +1,3 @@
+title: ScienceQA
+kind: scienceqa
+dataset: scienceqa

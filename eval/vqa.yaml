@@ -1,0 +1,2 @@
+title: Your open questions
+kind: vqa

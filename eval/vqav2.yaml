@@ -1,0 +1,3 @@
+title: VQAv2
+kind: vqa
+dataset: vqav2

@@ -1,0 +1,101 @@
+"""Open questions with short answers, scored by VQA accuracy (Antol et al. 2015)."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from vlmprune.core.definitions import TaskDefinition
+from vlmprune.core.digest import digest
+from vlmprune.core.errors import UserError
+from vlmprune.core.protocol import Protocol
+from vlmprune.data.items import Source
+from vlmprune.eval.metrics import Metric, percent
+from vlmprune.eval.replies import Replying, distinct_images, images_by_question
+from vlmprune.eval.subject import ABILITIES, Subject
+from vlmprune.eval.task import Outputs, TaskOptions
+from vlmprune.models.abilities import Answerer, Decoding
+
+INSTRUCTION = "\nAnswer the question using a single word or phrase."
+ANNOTATORS = 10
+PUNCTUATION = r';/[]"{}()=+\_-><@`,?!'
+
+_NUMBERS = "zero one two three four five six seven eight nine ten"
+_CONTRACTIONS = """
+    ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't mightn't mustn't needn't oughtn't
+    shan't shouldn't wasn't weren't won't wouldn't
+    could've might've must've not've should've they've we've what've where've who've would've you've
+    he'd how'd it'd somebody'd someone'd something'd there'd they'd where'd who'd you'd
+    how'll it'll somebody'll someone'll something'll they'll what'll who'll why'll you'll y'all'll
+    he's how's somebody's someone's that's there's what's when's where's who's why's
+    there're they're what're why're you're
+    couldn't've hadn't've mightn't've shouldn't've wouldn't've
+    he'd've it'd've she'd've somebody'd've someone'd've something'd've there'd've they'd've we'd've who'd've you'd've
+    ma'am o'clock 'ow's'at 'twas y'all y'all'd've
+"""  # those that the official scorer restores when one apostrophe is missing
+_SPELLINGS = (
+    {"none": "0", "a": "", "an": "", "the": ""}
+    | {word: str(number) for number, word in enumerate(_NUMBERS.split())}
+    | {word[:at] + word[at + 1 :]: word for word in _CONTRACTIONS.split() for at, c in enumerate(word) if c == "'"}
+)
+
+
+class VQA(Replying):
+    needs = Answerer
+    ability = ABILITIES[Answerer]
+    takes = ("answers",)
+
+    def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
+        super().__init__(definition, source, protocol, options)
+        source.answered()
+        candidates = source.answers if options.answers is None else options.answers
+        if candidates is not None and not candidates:
+            raise UserError("The answer list is empty. Give one answer a line.")
+        self.source = source.sample_questions(options.limit)
+        self.questions = self.source.answered()
+        self.texts = [question.text for question in self.questions]
+        self.items, self.digests = images_by_question(self.source)
+        self.images = distinct_images(self.digests)
+        self.decoding = Decoding(INSTRUCTION, candidates=candidates and list(dict.fromkeys(candidates)))
+        expected = [(question.answers, question.answer_type) for question in self.questions]
+        self.fingerprint = digest(self.digests, self.texts, INSTRUCTION, expected, self.decoding.candidates)
+
+    def run(self, subject: Subject) -> Outputs:
+        return subject.answer(self.items, self.digests, self.texts, self.decoding, self.title)
+
+    def parse(self, outputs: Outputs) -> list[str]:
+        return [normalise(reply) for reply in outputs["reply"]]
+
+    def score(self, outputs: Outputs) -> dict[str, Metric]:
+        credits = np.array(
+            [credit(*pair) for pair in zip(outputs["reply"], (q.answers for q in self.questions), strict=True)]
+        )
+        images = np.unique([image or str(at) for at, image in enumerate(self.digests)], return_inverse=True)[1]
+        types = np.array([re.sub(r"\W+", "_", question.answer_type) for question in self.questions])
+        return {"accuracy": percent(credits, clusters=images)} | {
+            f"accuracy_{name}": percent(credits[types == name], clusters=images[types == name])
+            for name in np.unique(types)
+            if name
+        }
+
+
+def credit(reply: str, answers: Sequence[str]) -> float:
+    """A third for each annotator who agrees, at most 1, averaged over leaving each one out.
+
+    Fewer than ten answers are not votes but alternatives, and any of them is right.
+    """
+    agree = [normalise(answer) == normalise(reply) for answer in answers]
+    if len(answers) < ANNOTATORS:
+        return float(any(agree))
+    return sum(min(1, (sum(agree) - left_out) / 3) for left_out in agree) / len(agree)
+
+
+@lru_cache(maxsize=100_000)
+def normalise(answer: str) -> str:
+    """The official scorer's form of an answer."""
+    answer = re.sub(r"[\n\t]", " ", answer).strip()
+    has_thousands = re.search(r"\d,\d", answer)
+    marks = {m: "" if has_thousands or f"{m} " in answer or f" {m}" in answer else " " for m in PUNCTUATION}
+    words = re.sub(r"\.(?!\d)", "", answer.translate(str.maketrans(marks))).lower().split()
+    return " ".join(filter(None, (_SPELLINGS.get(word, word) for word in words)))
