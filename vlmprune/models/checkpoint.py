@@ -84,7 +84,7 @@ def _find(model: str | Path, arch: str | None) -> Checkpoint:
         checkpoint = _describe(path.resolve().name, path, None)
         checkpoint.weights  # noqa: B018 (a folder without weights is refused now)
         return checkpoint
-    if isinstance(model, Path) or text.startswith((".", "/", "~")) or text.count("/") != 1:
+    if isinstance(model, Path) or not is_hub_id(text):
         raise UserError(f"There is no model folder or file at {model}. A hub id has the form OWNER/NAME.")
     try:
         folder = download(text, SMALL_FILES)
@@ -99,9 +99,14 @@ def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
         from vlmprune.models.pipeline_folder import Pipeline
 
         return Pipeline(name, "diffusers", index, folder, repo)
-    family = read_json(folder / "config.json").get("model_type")
+    config = read_json(folder / "config.json")
+    family = config.get("model_type")
+    if config.get("mm_vision_tower"):  # its model_type may be "llava", like that of transformers' format
+        from vlmprune.models.llava_folder import describe
+
+        return describe(Checkpoint(name, "llava-original", config, folder, repo))
     if family in REGISTRY["model family"]:
-        return Checkpoint(name, family, read_json(folder / "config.json"), folder, repo)
+        return Checkpoint(name, family, config, folder, repo)
     if config := read_json(folder / OPEN_CLIP_CONFIG):
         return Checkpoint(name, "open_clip", config, folder, repo)
     if family is None:
@@ -113,6 +118,10 @@ def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
         f"{name} is a '{family}' model, which has no adapter. Supported: {', '.join(REGISTRY['model family'])}. "
         "docs/architecture.md says how to add one."
     )
+
+
+def is_hub_id(text: str) -> bool:
+    return text.count("/") == 1 and not text.startswith((".", "/", "~"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
