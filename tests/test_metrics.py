@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from vlmprune.eval.metrics import found_within, mean_cosine, percent
+from vlmprune.eval.ngrams import bleu, cider, tokenise
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 20), (17, 20), (20, 20), (190, 250)])
@@ -43,3 +44,24 @@ def test_recall_equals_a_stable_sort(seed):
 def test_collapsed_embeddings_score_chance():
     (hits,) = found_within(np.ones((50, 3)), np.ones((50, 3)), np.arange(50), np.arange(50), (5,))
     assert percent(hits).value == pytest.approx(10)
+
+
+SENTENCES = [  # the first is a model's caption, and the others its references
+    ["A man's dog can't swim.", "A man's dog can't fly (yet).", 'The "dog" cannot swim in a 3.5 ft. pool!'],
+    ["Two cats sit on a red/white t-shirt", "Two cats sit on a shirt, at 5 o'clock...", "cats on a red/white T-shirt"],
+    ["a bus a bus a bus", "A bus & a car on Main St. in the U.S.", "A $1,000 bus -- parked; it's 50% full?"],
+    ["", "An empty room.", "The kids' room: nobody is here"],
+]
+
+
+def test_caption_scores_are_pycocoevalcaps():
+    """The expected values come from pycocoevalcap with Stanford's tokeniser."""
+    written, *references = zip(*([tokenise(text) for text in texts] for texts in SENTENCES), strict=True)
+    assert [" ".join(words) for words in references[1]] == [
+        "the dog can not swim in a 3.5 ft. pool",
+        "cats on a red/white t-shirt",
+        "a $ 1,000 bus parked it 's 50 % full",
+        "the kids room nobody is here",
+    ]
+    scores = [score(written, list(zip(*references, strict=True))).value for score in (cider, bleu)]
+    assert scores == pytest.approx([213.83849, 45.39816])

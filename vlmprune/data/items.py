@@ -105,7 +105,7 @@ class Source:
 
     def with_classes(self, names: Sequence[str], origin: object) -> "Source":
         """The same items, with `names` for their classes in order. Its own names, in any order, change nothing."""
-        if self.classes is not None and sorted(map(_plain, names)) == sorted(map(_plain, self.classes)):
+        if self.classes is not None and sorted(map(plain_name, names)) == sorted(map(plain_name, self.classes)):
             return self
         if self.classes is not None and len(names) != len(self.classes):
             raise UserError(
@@ -172,7 +172,7 @@ def naming(item: Item) -> Iterator[None]:
         raise UserError(f"Cannot read the image {item.id}: {reason}. Replace or remove it.") from error
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """What spellings of one class, such as "Sea_lion" and "sea lion.", have in common."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().rstrip(".").split())
 
@@ -191,6 +191,6 @@ def number_labels(values: Sequence[object], where: object) -> tuple[list[int | N
         return [int(float(text)) if text and float(text) >= 0 else None for text in texts], None  # -1: unlabelled
     if len(words) <= min(2, len(distinct) / 2):  # such as n/a; taken for a class, it would renumber the others
         raise UserError(f"{where}: the labels are numbers, except for '{min(words)}'. Correct or remove that one.")
-    spelling = {_plain(text): text for text in sorted(distinct)}
+    spelling = {plain_name(text): text for text in sorted(distinct)}
     index = {key: position for position, key in enumerate(sorted(spelling))}
-    return [index[_plain(text)] if text else None for text in texts], [spelling[key] for key in index]
+    return [index[plain_name(text)] if text else None for text in texts], [spelling[key] for key in index]

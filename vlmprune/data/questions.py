@@ -1,6 +1,6 @@
 """Questions: from the cells of a table, or made by rule from labelled images."""
 
-import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from vlmprune.core.errors import UserError
-from vlmprune.data.items import Question, Source, shuffled
+from vlmprune.data.items import Question, Source, plain_name, shuffled
 
 QUESTION_ROLES = {  # the names that a column may have, the preferred one first
     "question": ("questions", "question"),
@@ -83,23 +83,29 @@ def _question(cells: Cells) -> Question:
             f"a question takes 2 to 26 choices, not {str(choices)[:80]}. Write them as: red | green | blue"
         )
     answers = [_text(cells.get("answer"))] if choices else _list(cells.get("answer"))
-    grade = re.fullmatch(r"(?:grade *)?(\d{1,2})(?:\.0*)?", _text(cells.get("grade")).lower())
     return Question(
         _text(cells["question"]),
         tuple(filter(None, answers)),
         tuple(choices),
         hint=_text(cells.get("hint")),
         has_lecture=bool(_text(cells.get("lecture"))),
-        subject=_text(cells.get("subject")).lower(),
-        grade=int(grade[1]) if grade else None,
-        answer_type=_text(cells.get("answer_type")).lower(),
+        subject=plain_name(_text(cells.get("subject"))),
+        grade=_whole(_text(cells.get("grade")).lower().removeprefix("grade")),
+        answer_type=plain_name(_text(cells.get("answer_type"))),
     )
 
 
 def _text(cell: object) -> str:
     if isinstance(cell, float):  # pandas turns whole numbers into floats, and gaps into NaN
         cell = int(cell) if cell.is_integer() else None if cell != cell else cell
-    return "" if cell is None else str(cell).strip()
+    return "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def _whole(text: str) -> int | None:
+    try:
+        return int(float(text)) if float(text).is_integer() else None
+    except ValueError:
+        return None
 
 
 def _list(cell: object) -> list[str]:
@@ -119,7 +125,8 @@ def _list(cell: object) -> list[str]:
 
 
 def _by_number(answer: str, choices: Sequence[str]) -> int | None:
-    return int(float(answer)) if re.fullmatch(r"\d\d?(\.0*)?", answer) and float(answer) < len(choices) else None
+    number = _whole(answer)
+    return number if number in range(len(choices)) else None
 
 
 def _by_letter(answer: str, choices: Sequence[str]) -> int | None:

@@ -81,13 +81,13 @@ def read_parquet(*paths: Path) -> Source:
 
 
 def read_csv(path: Path) -> Source:
-    """The header is the first line that names an image or question column; it also tells the separator."""
+    """The header is the first line that names an image column, or question and answer; it also tells the separator."""
     lines = io.StringIO(read_text(path)).readlines()
     headers = (
         (start, separator)
         for start, line in enumerate(lines[:50])
         for separator in sorted(",;\t|", key=line.count, reverse=True)
-        if any(_plain(name) in ROLES["image"] + QUESTION_ROLES["question"] for name in line.split(separator))
+        if _is_header({_plain(name) for name in line.split(separator)})
         and (separator in line or not any(other in later for later in lines[start:50] for other in ",;\t|"))
     )
     first = next((index for index, line in enumerate(lines) if line.strip()), 0)
@@ -125,7 +125,7 @@ def read_json_lines(path: Path) -> Source:
 def gather(path: Path, rows: Sequence[Row]) -> Source:
     """Make items of rows. An image is a reader, or a file name relative to `path`; rows for one image are joined."""
     if not rows:
-        raise UserError(f"{path} lists no images.")
+        raise UserError(f"{path} lists no images or questions.")
     labels, classes = number_labels([row.get("label") for row in rows], path)
     items: dict[object, Item] = {}
     for index, (row, label, questions) in enumerate(zip(rows, labels, read_questions(rows, path), strict=True)):
@@ -149,6 +149,11 @@ def gather(path: Path, rows: Sequence[Row]) -> Source:
     if not any(item.has_image for item in items.values()):
         say(f"Note: {path} names no image in a column 'image' or 'file_name', so its questions come without images.")
     return Source(path.name, list(items.values()), classes)
+
+
+def _is_header(names: set[str]) -> bool:
+    roles = {role for role, choices in (ROLES | QUESTION_ROLES).items() if names.intersection(choices)}
+    return "image" in roles or roles >= {"question", "answer"}
 
 
 def _captions(cell: object) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Item, Source
-from vlmprune.eval.metrics import Metric, mean_cosine, percent
+from vlmprune.eval.metrics import Array, Metric, mean_cosine, percent
 from vlmprune.eval.task import Outputs, Task
 
 
@@ -19,7 +19,7 @@ class Replying(Task):
         """What each reply is taken for."""
 
     def against(self, outputs: Outputs, dense: Outputs) -> dict[str, Metric]:
-        def products(first: Outputs, second: Outputs) -> np.ndarray:
+        def products(first: Outputs, second: Outputs) -> Array:
             return np.einsum("ij,ij->i", first["state"], second["state"], dtype=float)
 
         cosines = products(outputs, dense) / np.sqrt(products(outputs, outputs) * products(dense, dense)).clip(1e-12)

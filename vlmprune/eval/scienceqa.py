@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
@@ -80,7 +81,7 @@ class ScienceQA(Replying):
 
     def unparsed_examples(self, outputs: Outputs) -> list[str]:
         replies = (reply for reply, each in zip(outputs["reply"], self.parse(outputs), strict=True) if each is None)
-        return list(dict.fromkeys(replies))
+        return [reply for reply, _ in Counter(replies).most_common(5)]
 
 
 def categories(question: Question, has_image: bool, released: bool) -> dict[str, bool]:

@@ -26,7 +26,7 @@ from vlmprune.models.dual import DualEncoder
 from vlmprune.models.loading import DTYPES, Runtime
 
 BATCHES_PER_CHUNK = 8  # a chunk is the unit that is cached
-ABILITIES: dict[type[Adapter], str] = {
+ABILITIES: dict[type, str] = {
     DualEncoder: "make embeddings",
     Matcher: "match an image with a text",
     Answerer: "answer questions",
@@ -123,7 +123,7 @@ class Subject:
 
         return _unpacked(self._in_chunks(caption, digests, self._parts(len(items)), "caption", f"{title}: images"))
 
-    def _able(self, kind: type[Adapter]) -> Any:
+    def _able(self, kind: type) -> Any:
         if not isinstance(self.model, kind):
             raise UserError(f"{self.model.checkpoint.name} cannot {ABILITIES[kind]}, which this task needs.")
         return self.model

@@ -69,5 +69,5 @@ class Task(ABC):
         return fidelity(outputs, dense)
 
     def unparsed_examples(self, outputs: Outputs) -> list[str]:
-        """The distinct replies that could not be taken for an answer."""
+        """A few of the commonest replies that could not be taken for an answer."""
         return []
