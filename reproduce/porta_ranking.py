@@ -21,7 +21,7 @@ from vlmprune.runner.plan import Plan
 HELD_OUT = 48
 
 plan = Plan(1, TableOptions(profile="small", methods=["porta"]))
-pool = plan.calibration.load(plan.root)
+pool = plan.pools[plan.profile.calibration].load(plan.root)
 pairs = draw(pool, plan.profile.samples, 0, plan.protocol)
 unused = [replace(item, captions=item.captions[:1]) for item in pool.items if item not in pairs.items]
 task = Task.build(find_task("retrieval"), replace(pool, items=unused), plan.protocol, TaskOptions(limit=HELD_OUT))

@@ -1,5 +1,6 @@
 # bash reproduce/table1.sh [--profile demo|small|paper]. Costs and results: docs/table1.md.
 title: Zero-shot retrieval and classification after one-shot pruning
+kind: sweep
 reported:
   file: porta.csv
   paper: PORTA (Kang et al., ECCV 2026)

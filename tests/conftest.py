@@ -5,6 +5,7 @@ import json
 import os
 import string
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,24 @@ def command(capsys, monkeypatch):
         return stop.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty hub. Gives the folder for a dataset's files."""
+    import mock_hub  # late, as it imports this module
+
+    mock_hub.serve(monkeypatch, tmp_path / "hub")
+    return partial(mock_hub.place, tmp_path / "hub")
+
+
+@pytest.fixture
+def benchmarks(tmp_path_factory, monkeypatch):
+    """A hub with the `paper` profiles' datasets, written once."""
+    import mock_hub
+
+    root = tmp_path_factory.getbasetemp() / "benchmarks"
+    mock_hub.serve(monkeypatch, root if root.exists() else mock_hub.fill(root))
 
 
 @pytest.fixture(scope="session")

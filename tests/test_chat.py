@@ -46,11 +46,12 @@ def pairs(captioned):
 
 
 class Plain:
-    """The model as transformers' documentation uses it; LLaVA gets its authors' system line and padding."""
+    """The model as transformers' documentation uses it; LLaVA gets its authors' system line, padding and resizing."""
 
     def __init__(self, folder, model=None, **options):
-        self.processor, self.options = transformers.AutoProcessor.from_pretrained(folder), options
         self.model = model or transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+        backend = {"backend": "pil"} if self.model.config.model_type == "llava" else {}
+        self.processor, self.options = transformers.AutoProcessor.from_pretrained(folder, **backend), options
 
     def inputs(self, image, question, reply=None):
         turns = [{"role": "user", "content": [{"type": "image"}] * bool(image) + [{"type": "text", "text": question}]}]
@@ -192,6 +193,13 @@ def test_a_saved_model_answers_in_plain_transformers_as_before(chat, captioned, 
     vlmprune.prune(chat, "wanda", tmp_path / "out", sparsity=0.5, calib=captioned, samples=5, layers=["mlp"])
     assert_answers_as(before, Plain(tmp_path / "out").answers(REQUESTS))
     assert {layer.kind for layer in before.layers if (layer.weight == 0).any()} == {"mlp"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_prunes_and_answers_as_the_cpu_does(chat, pairs):
+    cpu, gpu = (vlmprune.load(chat, device=device) for device in ("cpu", "cuda"))
+    assert len({tuple(reply.text for reply in model.answer(REQUESTS, SHORT)) for model in (cpu, gpu)}) == 1
+    assert prune(gpu, "ecoflap", pairs).zeros == pytest.approx(prune(cpu, "ecoflap", pairs).zeros, rel=0.05)
 
 
 def test_full_size_models_select_their_matrices(tmp_path):

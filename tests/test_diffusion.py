@@ -261,3 +261,17 @@ def test_a_missing_shard_is_refused(sdxl, tmp_path):
 def test_a_method_that_needs_a_loss_is_refused(sdxl, captioned, tmp_path):
     with pytest.raises(UserError, match="probes a loss"):
         vlmprune.prune(sdxl, "ecoflap", tmp_path / "out", sparsity=0.5, calib=captioned)
+
+
+def test_overwriting_spares_a_users_file_in_a_subfolder(sdxl, tmp_path):
+    assert "never reads the last block" in prune(sdxl, tmp_path / "out")["notes"][0]
+    prune(sdxl, tmp_path / "out", overwrite=True)
+    (tmp_path / "out" / "unet" / "mine.txt").write_text("keep")
+    with pytest.raises(UserError, match=r"unet/mine\.txt"):
+        prune(sdxl, tmp_path / "out", overwrite=True)
+
+
+def test_images_alone_cannot_calibrate_it(sdxl, captioned, tmp_path):
+    shutil.copytree(captioned, tmp_path / "bare", ignore=shutil.ignore_patterns("*.csv"))
+    with pytest.raises(UserError, match="is calibrated on text"):
+        vlmprune.prune(sdxl, "wanda", tmp_path / "out", sparsity=0.5, calib=tmp_path / "bare")

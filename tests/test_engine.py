@@ -106,6 +106,28 @@ def test_porta_is_the_papers_formulas(name, pairs, request):
         assert (score.masked_fill(~gone, 0).amax(1) <= 1.001 * score.masked_fill(gone, math.inf).amin(1)).all()
 
 
+def test_portas_assumptions_can_be_dropped(clip, pairs):
+    context = context_of(clip, pairs)
+    inputs = inputs_one_by_one(context.model, pairs)
+    moments = {
+        "full": {layer: x.T.cov() for layer, x in inputs.items()},
+        "uncentred": {layer: x.square().mean(0).diag() for layer, x in inputs.items()},
+    }
+    found = {
+        "full": porta.allocate_in_full(context, 0.5, alpha=10),
+        "uncentred": porta.allocate(context, 0.5, alpha=10, centred=False),
+    }
+    sizes = np.array([layer.weight.numel() for layer in inputs])
+    for name, matrices in moments.items():
+        weights = {layer: layer.weight.double() for layer in matrices}
+        s = np.array(
+            [(w @ matrices[layer] @ w.T).trace() / len(w) / matrices[layer].trace() for layer, w in weights.items()]
+        )
+        u = (1 - s / s.sum()) ** 10
+        assert list(found[name].values()) == pytest.approx(0.5 * u * sizes.sum() / (sizes @ u), abs=1.1e-3)
+        assert found[name] != porta.allocate(context, 0.5, alpha=10)
+
+
 def test_probes_equal_whole_forward_passes(family, pairs):
     context = context_of(family, pairs)
     model, batches = context.model, pairs[:4].batches(2)

@@ -156,8 +156,8 @@ def test_a_pruned_one_is_a_plain_transformers_folder(original, clip, captioned, 
     record = vlmprune.prune(original, "wanda", out, sparsity=0.5, calib=captioned, samples=4)
     assert record["achieved"] == 0.5
     assert not [path for path in out.iterdir() if str(clip.parent).encode() in path.read_bytes()]
-    plain, processor = transformers.AutoModelForImageTextToText, transformers.AutoProcessor.from_pretrained(out)
-    plain = plain.from_pretrained(out)
+    plain = transformers.AutoModelForImageTextToText.from_pretrained(out)
+    processor = transformers.AutoProcessor.from_pretrained(out, backend="pil")
     assert plain.dtype == torch.float16
     matrices = [p for name, p in plain.float().named_parameters() if ".layers." in name and p.ndim == 2]
     assert sum(int((p == 0).sum()) for p in matrices) == sum(tower["zeros"] for tower in record["towers"].values())
@@ -246,3 +246,18 @@ def test_what_cannot_be_read_is_refused_by_name(damage, message, copy):
     damage(copy)
     with pytest.raises(UserError, match=message):
         vlmprune.load(copy)
+
+
+@pytest.mark.parametrize("aspect", ["pad", "square"])
+def test_a_saved_copy_answers_as_the_original_does(copy, aspect, tmp_path):
+    edit(copy, image_aspect_ratio=aspect)
+    logits, answers = ask(vlmprune.load(copy, device="cpu"))
+    vlmprune.prune(copy, "dense", tmp_path / "out", sparsity=0.5)
+    saved = vlmprune.load(tmp_path / "out", device="cpu")
+    llama = transformers.LlamaTokenizer.from_pretrained(copy, add_bos_token=True, pad_token="<unk>")
+    llama.add_tokens(["<image>"], special_tokens=True)  # as the hub's copies of LLaVA have it
+    as_on_the_hub = vlmprune.load(tmp_path / "out", device="cpu")
+    as_on_the_hub.processor.tokenizer = llama
+    for model in (saved, as_on_the_hub):
+        torch.testing.assert_close(ask(model)[0], logits, rtol=0, atol=1e-5)
+        assert ask(model)[1] == answers

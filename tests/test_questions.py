@@ -193,7 +193,7 @@ def test_the_published_protocol_shows_one_placeholder_a_chunk():
     metrics = task.score(task.run(subject(model)))
     requests = [request for (request,), _ in model.calls]
     assert sorted(len(request.questions) for request in requests) == [3, 8]
-    assert all(request.image.getcolors() == [(336 * 336, (255, 255, 255))] for request in requests)
+    assert all(request.image.getcolors() == [(336 * 336, (236, 17, 35))] for request in requests)
     assert (model.calls[0][1].instruction, model.calls[0][1].max_tokens) == ("", 6)
     assert task.texts[0] == "whats a sky blue grey 0\noptions\na red\nb dark green\nc blue"
     assert task.texts[-1] == " ".join(["word"] * 128)

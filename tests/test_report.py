@@ -15,7 +15,7 @@ from vlmprune.core.files import resource
 from vlmprune.core.grid import find_grid
 from vlmprune.core.results import merge_results, read_results, results_file
 from vlmprune.report.compare import compare
-from vlmprune.report.sheet import reported_sheet
+from vlmprune.report.reported import reported_sheet
 
 GRID = find_grid(1)
 NASTY = r"=a_b & 50% <script> $\input{x}$ |"
@@ -39,7 +39,7 @@ def test_the_committed_tables_are_up_to_date():
 
 def test_the_reported_table_gives_the_papers_headline():
     sheet = reported_sheet(GRID)
-    means = {line.method: sheet.mean(line) for line in sheet.lines if line.ratio == 0.65}
+    means = {line.method: line.entries["Mean"].value for line in sheet.lines if line.ratio == 0.65}
     assert [round(100 * (means["PORTA"] / means[other] - 1), 1) for other in ("Wanda", "SparseGPT")] == [21.5, 12.6]
     assert "39.46 for ECoFLaP's IR@5" in sheet.caption  # the one cell on which the sources disagree
 

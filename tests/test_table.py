@@ -1,16 +1,13 @@
 """Table 1 from the command to its files."""
 
-import io
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 
 import datasets
-import huggingface_hub
 import pytest
-from conftest import encoded, picture
+from mock_hub import write_shards
 
 import vlmprune
 from vlmprune.core.grid import find_grid
@@ -21,57 +18,7 @@ from vlmprune.pruning.oneshot import OneShot
 DEMO = Path("runs/results/v1/demo/table1.csv")
 
 
-def write_shards(folder, rows, kind, text):
-    """WebDataset shards in CLIP_benchmark's layout. A few pictures repeat, to reach the real row count quickly."""
-    folder.mkdir(parents=True)
-    images = [encoded(picture(seed, (12, 10)), "JPEG") for seed in range(61)]
-    for shard, keys in enumerate(
-        [range(rows)] if folder.name == "train" else [range(rows // 2), range(rows // 2, rows)]
-    ):
-        with tarfile.open(folder / f"{shard}.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
-            for key in keys:
-                for suffix, content in (("jpg", images[key % 61]), (kind, text(key).encode())):
-                    member = tarfile.TarInfo(f"s{key:07}.{suffix}")
-                    member.size = len(content)
-                    tar.addfile(member, io.BytesIO(content))
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Answers dataset downloads from local folders, if the pinned revision is asked for."""
-    folders = {}
-
-    def snapshot_download(repo, *, repo_type, revision, allow_patterns):
-        if (repo, revision) not in folders or repo_type != "dataset":
-            raise FileNotFoundError(f"404 for {repo}")
-        return folders[repo, revision]
-
-    def folder(name):
-        split = Dataset.named(name).split
-        return folders.setdefault((split.hub, split.revision), tmp_path / "hub" / name)
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    return folder
-
-
-def test_the_paper_profile_on_a_tiny_clip(command, clip, hub):
-    for name, column in (("cifar10", "label"), ("cifar100", "fine_label")):
-        classes = Dataset.named(name).definition.classes
-        features = {
-            "img": datasets.Image(),
-            column: datasets.ClassLabel(names=classes),
-            "coarse_label": datasets.Value("int64"),
-        }
-        images = [{"bytes": encoded(picture(seed, (32, 32)))} for seed in range(50)]
-        rows = {"img": images * 200, column: [i % len(classes) for i in range(10_000)], "coarse_label": [0] * 10_000}
-        table = datasets.Dataset.from_dict(rows, datasets.Features(features))
-        table.to_parquet(hub(name) / "data" / "test-00000-of-00001.parquet")
-    write_shards(hub("imagenet1k") / "test", 50_000, "cls", lambda key: str(key // 50))
-    write_shards(hub("flowers102") / "test", 6149, "cls", lambda key: str(key % 102))
-    (hub("flowers102") / "classnames.txt").write_text("\n".join(f"flower {index}" for index in range(102)))
-    for split, rows in (("test", 5000), ("train", 300)):
-        write_shards(hub("coco") / split, rows, "txt", lambda key: "\n".join(f"View {i} of {key}." for i in range(5)))
-
+def test_the_paper_profile_on_a_tiny_clip(command, clip, benchmarks):
     status, output, _ = command("table", 1, "--profile=paper", "--model", clip, "--limit=16")
     rows = read_results(Path("runs/results/v1/paper/table1.csv"))
     assert status == 0 and "a stand-in" in output

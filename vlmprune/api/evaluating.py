@@ -30,6 +30,7 @@ class Evaluation:
     data_fingerprint: str
     metrics: dict[str, float]  # accuracies and recalls in percent; fidelity as a cosine
     intervals: dict[str, tuple[float, float]]  # 95%
+    unparsed: list[str]  # the distinct replies that could not be taken for an answer
 
 
 def load(
@@ -53,6 +54,7 @@ def evaluate(
     batch_size: int | None = None,
     classnames: Lines = None,
     templates: Lines = None,
+    answers: Lines = None,
     against: str | Path | None = None,
     protocol: str = "standard",
     arch: str | None = None,
@@ -64,7 +66,7 @@ def evaluate(
     """Score `model`, with its fidelity to the dense model `against` if given. A `cache` folder lets a run resume."""
     at_least(1, limit=limit, batch_size=batch_size)
     definition, rules = find_task(task), find_protocol(protocol)
-    options = TaskOptions(limit, _lines(classnames), _lines(templates))
+    options = TaskOptions(limit, _lines(classnames), _lines(templates), answers=_lines(answers))
     runtime = Runtime.choose(device, dtype or rules.evaluation_dtype, batch_size)
     source = data or definition.dataset
     if source is None:
@@ -87,10 +89,11 @@ def evaluate(
         task=task,
         data=built.source.name,
         protocol=protocol,
-        n=len(built.source.items),
+        n=built.source.size,
         data_fingerprint=built.fingerprint[:12],
         metrics={name: round(metric.value, 4) for name, metric in metrics.items()},
         intervals={name: (round(metric.low, 4), round(metric.high, 4)) for name, metric in metrics.items()},
+        unparsed=built.unparsed_examples(outputs),
     )
 
 

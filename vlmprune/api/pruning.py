@@ -62,12 +62,12 @@ def prune(
     shapes = skeleton(checkpoint)
     source = open_source(calib, "calib") if recipe.reads_data(budget) else None
     pairs = draw(source, samples, seed, rules) if source else None
-    notes = []
-    if source and pairs and pairs.texts and not source.captioned:
+    notes = list(shapes.notes)
+    if source and pairs and pairs.texts and not source.captioned and not source.questioned:
         notes.append(f"{pairs.name} has no captions, so text is calibrated on {len(set(pairs.texts))} class prompts")
     if pairs and samples is None and len(pairs) < rules.calibration_samples:
         notes.append(f"{pairs.name} has only {len(pairs)} images; {rules.calibration_samples} are usual")
-    if pairs and pairs.texts is None and towers is None:
+    if pairs and pairs.texts is None and towers is None and "vision" in shapes.towers:
         towers = ["vision"]
         notes.append(f"only the vision tower is pruned, as {pairs.name} has neither captions nor named classes")
     job = Job(checkpoint, runtime, recipe, budget, _names(towers or shapes.towers), pairs, _names(layers or KINDS))
@@ -128,9 +128,13 @@ def _run(job: Job, work: Path, protocol: str, notes: list[str]) -> dict[str, Any
     draft = work / "vlmprune-model"
     shutil.rmtree(draft, ignore_errors=True)
     adapter.save(make_folder(draft))
-    record["files"] = sorted([RECORD, *(path.name for path in draft.iterdir())])
+    record["files"] = sorted([RECORD, *_contents(draft)])
     (draft / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
     return record
+
+
+def _contents(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
 
 
 def _earlier_record(out: Path, source: Path) -> dict[str, Any] | None:
@@ -139,7 +143,7 @@ def _earlier_record(out: Path, source: Path) -> dict[str, Any] | None:
         raise UserError(f"--out {out} holds the model that is to be pruned. Choose another folder.")
     if out.is_file():
         raise UserError(f"--out {out} is a file. Choose a new folder.")
-    present = sorted(path.name for path in out.iterdir()) if out.exists() else []
+    present = _contents(out)
     try:
         record = dict(json.loads(read_text(out / RECORD))) if RECORD in present else None
     except (ValueError, TypeError):

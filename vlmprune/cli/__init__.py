@@ -13,6 +13,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(tables.table)
 app.command()(models.prune)
 app.command("eval")(models.evaluate)
+app.command()(tables.figures)
 app.command()(tables.fetch)
 app.command()(tables.report)
 app.command("list")(listing.list_things)

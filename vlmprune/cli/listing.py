@@ -12,6 +12,14 @@ MODELS = [
     ("clip", "transformers", "laion/CLIP-ViT-bigG-14-laion2B-39B-b160k"),
     ("siglip", "transformers", "google/siglip-base-patch16-224"),
     ("open_clip", "open_clip", "open_clip:ViT-B-16-SigLIP/webli"),
+    ("blip", "transformers, BLIP, LAVIS", "Salesforce/blip-vqa-base"),
+    ("idefics3", "transformers", "HuggingFaceTB/SmolVLM-256M-Instruct"),
+    ("smolvlm", "transformers", "HuggingFaceTB/SmolVLM2-2.2B-Instruct"),
+    ("qwen2_vl", "transformers", "Qwen/Qwen2-VL-2B-Instruct"),
+    ("qwen2_5_vl", "transformers", "Qwen/Qwen2.5-VL-3B-Instruct"),
+    ("llava", "transformers", "llava-hf/llava-1.5-7b-hf"),
+    ("llava-original", "LLaVA", "liuhaotian/llava-v1.5-7b"),
+    ("diffusers", "diffusers", "stabilityai/stable-diffusion-xl-base-1.0"),
 ]
 KINDS = ["methods", "models", "tasks", "datasets", "tables"]
 
@@ -31,7 +39,7 @@ def catalogue(kind: str) -> list[dict[str, str]]:
         case "datasets":
             return [{"name": n, "splits": ", ".join(find_dataset(n).splits)} for n in defined("dataset")]
         case "tables":
-            grids = {name: find_grid(name) for name in defined("table")}
+            grids = {name: find_grid(name) for name in sorted(defined("table"), key=int)}
             return [{"name": n, "profiles": ", ".join(g.profiles), "title": g.title} for n, g in grids.items()]
     raise unknown("list", kind, KINDS)
 

@@ -82,13 +82,14 @@ def evaluate(
     batch_size: BatchSize = None,
     classnames: Annotated[Path | None, Option(help="A file with one class name a line, in label order.")] = None,
     templates: Annotated[Path | None, Option(help="A file with one prompt a line, with {} for the class.")] = None,
+    answers: Annotated[Path | None, Option(help="A file with one answer a line, for BLIP to rank.")] = None,
     against: Annotated[str | None, Option(metavar="DENSE", help="Also measure fidelity to this model.")] = None,
     protocol: Protocol = None,
     arch: Arch = None,
     resolution: Resolution = None,
     device: Device = None,
     dtype: Dtype = None,
-    cache: Annotated[str, Option(help="Where embeddings are kept, to resume. '' keeps none.")] = "runs/cache",
+    cache: Annotated[str, Option(help="Where outputs are kept, to resume. '' keeps none.")] = "runs/cache",
     as_json: Json = False,
 ) -> None:
     """Score a dense or pruned model."""
@@ -101,6 +102,7 @@ def evaluate(
             batch_size=batch_size,
             classnames=classnames,
             templates=templates,
+            answers=answers,
             against=against,
             protocol=protocol or "standard",
             arch=arch,
@@ -112,8 +114,10 @@ def evaluate(
     if as_json:
         print(json.dumps(asdict(result), indent=2))
         return
-    print(f"{result.model} on {result.data}: {result.n:,} images, {result.protocol} protocol, 95% intervals")
+    print(f"{result.model} on {result.data}: {result.n:,} items, {result.protocol} protocol, 95% intervals")
     for name, value in result.metrics.items():
         digits = 4 if name.startswith("fidelity") else 2
         low, high = result.intervals[name]
-        print(f"  {name:<15}{value:>7.{digits}f}  ({low:.{digits}f} to {high:.{digits}f})")
+        print(f"  {name:<16}{value:>7.{digits}f}  ({low:.{digits}f} to {high:.{digits}f})")
+    if result.unparsed:
+        print(f"Unparsed replies count as wrong. Some of them: {', '.join(map(repr, result.unparsed[:5]))}")

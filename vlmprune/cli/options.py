@@ -12,7 +12,7 @@ Protocol = Annotated[str | None, Option(help="standard, or published to repeat w
 Arch = Annotated[str | None, Option(help="Of a weights file: open_clip's NAME[/TAG], or blip-retrieval, blip-vqa, ...")]
 Resolution = Annotated[int | None, Option(metavar="PIXELS", help="Show images at this size, if the model allows it.")]
 BatchSize = Annotated[int | None, Option(help="Images per batch. Default: 8 on a CPU, 64 on a GPU.")]
-Limit = Annotated[int | None, Option(help="Score a fixed random subset of this many images.")]
+Limit = Annotated[int | None, Option(help="Score a fixed random subset of this many images or questions.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 

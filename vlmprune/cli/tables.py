@@ -24,7 +24,7 @@ def table(
     model: Model = None,
     methods: Annotated[str | None, Option(metavar="A,B", help="Names or recipe files. Dense always runs.")] = None,
     ratios: Annotated[str | None, Option(metavar="R,S", help="Sparsities or patterns, such as 0.5,2:4.")] = None,
-    seeds: Annotated[int, Option(help="How many calibration draws.")] = 1,
+    seeds: Annotated[int | None, Option(help="How many calibration draws. Default: the profile's.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")] = None,
     limit: Limit = None,
     out: Out = Path("runs"),
@@ -52,7 +52,7 @@ def table(
     for ratio in options["ratios"] or ():
         parse_budget(ratio)
 
-    from vlmprune.report.compare import compare
+    from vlmprune.report.compare import Comparison, compare
     from vlmprune.runner import preview
     from vlmprune.runner.plan import Plan
     from vlmprune.runner.table import run_table
@@ -62,11 +62,11 @@ def table(
         return
     committed = read_results(results_file(resource(), profile, int(number)))
     run = run_table(number, out=out, update=update, **options)
-    comparison = compare(grid, run.rows, committed)
+    comparison = compare(grid, run.rows, committed) if run.rows else Comparison("No cell finished.", 0, 0)
     print(f"{comparison.text}\n")
     if comparison.compared:
         print(f"{comparison.compared - comparison.differing} of {comparison.compared} cells agree with the reference.")
-    else:
+    elif grid.kind != "timing":
         print("No reference has this model, protocol and data.")
     for cell, reason in run.failures.items():
         print(f"FAILED: {cell}: {reason}")
@@ -75,6 +75,22 @@ def table(
         print(f"At the paper's scale, on a GPU: vlmprune table {number} --profile paper")
     if run.failures or (strict and (comparison.differing or not comparison.compared)):
         raise Exit(1)
+
+
+def figures(
+    profile: Profile = "demo",
+    protocol: Protocol = None,
+    data: Data = None,
+    model: Model = None,
+    out: Out = Path("runs"),
+    device: Device = None,
+    update: Update = False,
+) -> None:
+    """Measure and draw how widely activations are spread in each modality."""
+    from vlmprune.runner.dispersion import run_figures
+
+    files = run_figures(profile, protocol=protocol, data=data, model=model, device=device, out=out, update=update)
+    print("Wrote", ", ".join(map(str, files)))
 
 
 def fetch(

@@ -1,19 +1,25 @@
 """The checked form of the YAML file that defines a table."""
 
-from typing import Any
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from vlmprune.core.definitions import find_file
 from vlmprune.core.errors import unknown
+from vlmprune.core.recipe import find_recipe
 from vlmprune.core.schema import Strict, read_yaml
+
+Settings = dict[str, Any]  # changes to a recipe, as `--set` writes them
 
 
 class Column(Strict):
-    task: str
-    metric: str
     title: str
-    reported: tuple[str, str]  # dataset and metric, as `results/reported/` names them
+    metric: str = ""
+    task: str | None = None  # None: the profile's only task
+    reported: tuple[str, str] | None = None  # dataset and metric, as `results/reported/` names them
 
 
 class Reported(Strict):
@@ -24,38 +30,132 @@ class Reported(Strict):
     table: str
     model: str
     sources: list[str]  # a cell comes from the first of these that has it
+    variants: list[str] | None = None  # None: all
+    columns: list[Column] | None = None  # if they are not ours
+    note: str = ""
 
 
-class Profile(Strict):
+class Ablation(Strict):
+    """A recipe under every combination of named changes, one from each of `choices`."""
+
+    method: str
+    choices: list[dict[str, Settings]]
+    label: str  # with {} for the name of each change
+    reported: dict[str, tuple[str, str]] | tuple[str, str] = {}  # its method and variant there: by label, or with {}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A recipe as a table runs it."""
+
+    method: str
+    label: str
+    reported: tuple[str, str] | None = None
+    settings: Settings = field(default_factory=dict)
+    changes: tuple[str, ...] = ()  # their names
+
+    @classmethod
+    def plain(cls, method: str) -> "Variant":
+        name, recipe = find_recipe(method)
+        return cls(method, recipe.title or name, (recipe.reported_as, ""))
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """The `variant` of a result."""
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+class Draws(Strict):
+    """Further calibration sets. Each differs from the profile's in one way."""
+
+    sources: list[str] = []
+    samples: list[PositiveInt] = []
+
+
+class Setup(Strict):
+    """What a profile, or the `published` protocol, sets for all its cells."""
+
+    resolution: PositiveInt | None = None
+    layers: list[str] | None = None
+    settings: dict[str, Settings] = {}  # by method, or by an ablation's change
+
+
+class Profile(Setup):
     model: str
+    arch: str | None = None  # if `model` is a file, which lies in the data folder
+    address: str = ""  # and where to get it
     stand_in: bool = True
     protocol: str = "standard"
     ratios: list[float | str]
+    leave_out: list[str] = []  # methods, or an ablation's changes
     calibration: str
     samples: PositiveInt | None = None
+    more_draws: Draws = Draws()
+    seeds: PositiveInt = 1
     split: str = "test"
-    tasks: dict[str, PositiveInt | None]  # and how many items of each
+    tasks: dict[str, PositiveInt | None] = {}  # and how many items of each
     whole_datasets: bool = False
     one_template: bool = False
     present_classes: bool = False
-    settings: dict[str, dict[str, Any]] = {}  # by method
 
     def is_papers_model(self, name: str) -> bool:
-        """By its hub id, or as a folder named after it."""
+        """By its hub id, or as a folder or file named after it."""
         return not self.stand_in and name in (self.model, self.model.rpartition("/")[2])
+
+    def draws(self, usual: int) -> list[tuple[str, int]]:
+        """The source and size of each calibration set."""
+        size, more = self.samples or usual, self.more_draws
+        sizes = [(self.calibration, samples) for samples in sorted({size, *more.samples})]
+        return sizes + [(source, size) for source in more.sources]
 
 
 class Grid(Strict):
     title: str
+    kind: Literal["sweep", "comparison", "calibration", "timing"] = "comparison"
     reported: Reported
-    methods: list[str]
-    columns: list[Column]
+    methods: list[str | Ablation]
+    columns: list[Column]  # unless there is a mean, the last is the headline
+    mean: bool = True
+    note: str = ""
+    published: Setup = Setup()
     profiles: dict[str, Profile]
 
     def profile(self, name: str) -> Profile:
         if name not in self.profiles:
             raise unknown("profile", name, self.profiles)
         return self.profiles[name]
+
+    def setup(self, profile: Profile, protocol: str) -> Setup:
+        """The profile's own, where the paper's protocol has nothing else."""
+        paper = self.published if protocol == "published" else Setup()
+        names = {*profile.settings, *paper.settings}
+        return Setup(
+            resolution=paper.resolution or profile.resolution,
+            layers=paper.layers or profile.layers,
+            settings={name: paper.settings.get(name, {}) | profile.settings.get(name, {}) for name in names},
+        )
+
+    def variants(self, profile: Profile | None = None) -> list[Variant]:
+        """The table's rows at one budget or, given a profile, those that it runs."""
+        found = [each for entry in self.methods for each in _variants(entry)]
+        left_out = set(profile.leave_out if profile else ())
+        return [variant for variant in found if left_out.isdisjoint([variant.method, *variant.changes])]
+
+
+def _variants(entry: str | Ablation) -> list[Variant]:
+    if isinstance(entry, str):
+        return [Variant.plain(entry)]
+    variants = []
+    for names in itertools.product(*entry.choices):
+        changes = (choice[name] for choice, name in zip(entry.choices, names, strict=True))
+        settings = {key: value for change in changes for key, value in change.items()}
+        label = entry.label.format(*names)
+        if isinstance(entry.reported, dict):
+            reported = entry.reported.get(label)
+        else:
+            reported = entry.reported[0].format(*names), entry.reported[1].format(*names)
+        variants.append(Variant(entry.method, label, reported, settings, names))
+    return variants
 
 
 def find_grid(table: int | str) -> Grid:

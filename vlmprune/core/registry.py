@@ -20,6 +20,7 @@ REGISTRY = {
         "ecoflap": "vlmprune.baselines.ecoflap:allocate",
         "multiflow": "vlmprune.baselines.multiflow:allocate",
         "porta": "vlmprune.methods.porta:allocate",
+        "porta-covariance": "vlmprune.methods.porta:allocate_in_full",
         "porta-released": "vlmprune.methods.porta_released:allocate",
     },
     "solver": {

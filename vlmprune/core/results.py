@@ -1,16 +1,15 @@
 """Measured results: one typed row per metric, kept in sorted CSV files."""
 
-import csv
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
-from vlmprune.core.files import read_text, write_text
+from vlmprune.core.records import read_rows, write_rows
 from vlmprune.core.schema import Strict, check
 
 SCHEMA = "v1"
+WEIGHTS = "weights"  # the task of the rows that count a tower's zeros
 
 
 class Result(Strict):
@@ -20,6 +19,7 @@ class Result(Strict):
     model: str
     model_digest: str
     dtype: str
+    device: str = ""  # of timings alone, and only their files have the column
     suite_fingerprint: str  # of all the tasks that were run together
     budget_kind: str
     ratio: float
@@ -53,10 +53,14 @@ class Result(Strict):
         """The part of the key that all scores of one pruned model share."""
         return self.key[: KEY.index("task")]
 
+    @property
+    def board(self) -> tuple[object, ...]:
+        """The part that rows must share to be compared."""
+        return self.key[: KEY.index("budget_kind")]
+
 
 COLUMNS = [column for column in Result.model_fields if column != "outcomes"]
 KEY = COLUMNS[: COLUMNS.index("metric") + 1]
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run text that starts so; ' is the guard
 
 
 def results_file(root: Path, profile: str, table: int) -> Path:
@@ -65,10 +69,11 @@ def results_file(root: Path, profile: str, table: int) -> Path:
 
 def read_results(path: Path) -> list[Result]:
     """The rows of a results file, with their outcomes. A file that does not exist has none."""
-    outcomes = {tuple(map(row.get, KEY)): row.get("outcomes", "") for row in _read(path.with_suffix(".outcomes.csv"))}
+    itemised = read_rows(path.with_suffix(".outcomes.csv"))
+    outcomes = {tuple(map(row.get, KEY)): row.get("outcomes", "") for row in itemised}
     return [
         check(Result, row | {"outcomes": outcomes.get(tuple(map(row.get, KEY)), "")}, f"{path}, row {number}")
-        for number, row in enumerate(_read(path), start=1)
+        for number, row in enumerate(read_rows(path), start=1)
     ]
 
 
@@ -78,22 +83,7 @@ def merge_results(path: Path, rows: Iterable[Result]) -> None:
     with FileLock(path.with_suffix(".lock")):
         merged = {row.key: row for row in [*read_results(path), *rows]}
         ordered = [merged[key] for key in sorted(merged)]
-        _write(path.with_suffix(".outcomes.csv"), [*KEY, "outcomes"], [row for row in ordered if row.outcomes])
-        _write(path, COLUMNS, ordered)
-
-
-def _read(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
-        return []
-    header, *rows = [row for row in csv.reader(io.StringIO(read_text(path))) if any(row)] or [[]]
-    return [{column: text.removeprefix("'") for column, text in zip(header, row, strict=False)} for row in rows]
-
-
-def _write(path: Path, columns: Sequence[str], rows: Iterable[Result]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for row in rows:
-        values = (getattr(row, column) for column in columns)
-        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA) else v for v in values)
-    write_text(path, text.getvalue())
+        columns = [column for column in COLUMNS if column != "device" or any(row.device for row in ordered)]
+        if itemised := [row for row in ordered if row.outcomes]:
+            write_rows(path.with_suffix(".outcomes.csv"), [*(c for c in columns if c in KEY), "outcomes"], itemised)
+        write_rows(path, columns, ordered)

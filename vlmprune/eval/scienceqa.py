@@ -22,7 +22,8 @@ from vlmprune.models.abilities import Assistant, Decoding
 
 INSTRUCTION = "\nAnswer with the option's letter from the given choices directly."
 SUBJECTS = {"NAT": "natural science", "SOC": "social science", "LAN": "language science"}
-PLACEHOLDER = ("RGB", (336, 336), (255, 255, 255))  # what PORTA's release shows in place of every image
+# What PORTA's release shows in place of every image: white, normalised, and then cast to 8 bits, where it wraps round.
+PLACEHOLDER = ("RGB", (336, 336), (236, 17, 35))
 RELEASED_WORDS = 128
 
 _LEAD = r"[\s*]*(?:(?:the )?(?:correct |best )?(?:answer|option|choice)(?: is\b:?|[\s*]*:| ))?[\s*]*"

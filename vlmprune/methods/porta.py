@@ -7,30 +7,57 @@ from numpy.typing import NDArray
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from vlmprune.core.progress import track
 from vlmprune.models.base import Layer
 from vlmprune.pruning.context import Context
+from vlmprune.pruning.parts import needs
 from vlmprune.pruning.statistics import Statistics
 
 
-def score(weight: Tensor, statistics: Statistics) -> Tensor:
+def score(weight: Tensor, statistics: Statistics, *, centred: bool = True) -> Tensor:
     """|W_ij| · v_j."""
-    return weight.abs() * statistics.variance
+    return weight.abs() * variance(statistics, centred)
 
 
-def layer_score(weight: Tensor, statistics: Statistics) -> float:
+def variance(statistics: Statistics, centred: bool) -> Tensor:
+    """Unless `centred`, the mean is assumed to be zero, as in the paper's derivation, and is not subtracted."""
+    return statistics.variance if centred else statistics.squares / statistics.tokens
+
+
+def layer_score(weight: Tensor, v: Tensor) -> float:
     """s = Σ_j v_j ‖W_:j‖² / (R · Σ_j v_j), for R outputs. A layer whose input never varies scores 0."""
-    v = statistics.variance.double()
     return float(v @ weight.square().sum(0).double() / (len(weight) * v.sum())) if v.any() else 0.0
 
 
-def allocate(context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0) -> dict[Layer, float]:
+def layer_score_in_full(weight: Tensor, statistics: Statistics) -> float:
+    """s = tr(W C Wᵀ) / (R · tr C), for the covariance C. With C's diagonal alone, this is `layer_score`."""
+    w, c = weight.double(), statistics.covariance
+    return float(((w @ c) * w).sum() / (len(w) * c.trace())) if c.trace() > 0 else 0.0
+
+
+def allocate(
+    context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0, centred: bool = True
+) -> dict[Layer, float]:
+    moments = context.dense_moments().items()
+    scores = {layer: layer_score(layer.weight, variance(inputs, centred).double()) for layer, inputs in moments}
+    return ratios_from(scores, sparsity, alpha)
+
+
+@needs("gram")
+def allocate_in_full(context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0) -> dict[Layer, float]:
+    """The same without the paper's assumption that channels are uncorrelated."""
+    blocks = track(context.dense(gram=True), "Calibrating", len(context.blocks))
+    scores = {layer: layer_score_in_full(layer.weight, inputs) for block in blocks for layer, inputs in block.items()}
+    return ratios_from(scores, sparsity, alpha)
+
+
+def ratios_from(scores: dict[Layer, float], sparsity: float, alpha: float) -> dict[Layer, float]:
     """Layer l loses a share in proportion to u_l = (1 − s_l / Σs)^α."""
-    moments = context.dense_moments()
-    s = np.array([layer_score(layer.weight, statistics) for layer, statistics in moments.items()])
-    sizes = np.array([layer.weight.numel() for layer in moments])
+    s = np.array(list(scores.values()))
+    sizes = np.array([layer.weight.numel() for layer in scores])
     base = 1 - s / s.sum()
     counts = removals((base / base.max()) ** alpha, sizes, sparsity)  # scaled, or a large α would underflow
-    return dict(zip(moments, (counts / sizes).tolist(), strict=True))
+    return dict(zip(scores, (counts / sizes).tolist(), strict=True))
 
 
 def removals(u: NDArray[Any], sizes: NDArray[Any], sparsity: float) -> NDArray[Any]:

@@ -6,31 +6,34 @@ import numpy as np
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from vlmprune.methods.porta import variance
 from vlmprune.models.base import Layer
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.statistics import Statistics
 
 
-def second_moment(statistics: Statistics) -> Tensor:
-    """v_j, in place of the variance."""
-    return statistics.squares / statistics.tokens + 1e-5
+def second_moment(statistics: Statistics, centred: bool = False) -> Tensor:
+    """v_j, in place of the variance. `centred` is the paper's ablation, which the release lacks."""
+    return variance(statistics, centred) + 1e-5
 
 
-def score(weight: Tensor, statistics: Statistics) -> Tensor:
+def score(weight: Tensor, statistics: Statistics, *, centred: bool = False) -> Tensor:
     """|W_ij| · √v_j: Wanda's score, up to a constant per layer."""
-    return weight.abs() * second_moment(statistics).sqrt()
+    return weight.abs() * second_moment(statistics, centred).sqrt()
 
 
-def layer_score(weight: Tensor, statistics: Statistics) -> float:
+def layer_score(weight: Tensor, statistics: Statistics, centred: bool = False) -> float:
     """s = Σ_j v_j ‖W_:j‖ / (√R · Σ_j v_j): the norms are not squared."""
-    v = second_moment(statistics).double()
+    v = second_moment(statistics, centred).double()
     return float(v @ weight.square().sum(0).sqrt().double() / (math.sqrt(len(weight)) * v.sum()))
 
 
-def allocate(context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0) -> dict[Layer, float]:
+def allocate(
+    context: Context, sparsity: float, *, alpha: NonNegativeFloat = 1.0, centred: bool = False
+) -> dict[Layer, float]:
     """r_l = S · u_l / ū, clipped at 1. What is clipped is lost, so the total can fall far short of S."""
     moments = context.dense_moments()
-    s = np.array([layer_score(layer.weight, statistics) for layer, statistics in moments.items()])
+    s = np.array([layer_score(layer.weight, statistics, centred) for layer, statistics in moments.items()])
     base = 1 - s / s.sum() + 1e-8
     u = (base / base.max()) ** alpha  # the scale cancels below; without it a large α underflows
     ratios = sparsity * u / np.average(u, weights=[layer.weight.numel() for layer in moments])

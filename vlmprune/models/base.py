@@ -88,6 +88,7 @@ class Adapter(ABC):
         self.checkpoint = checkpoint
         self.device = device
         self.dtype = torch.float32
+        self.notes: list[str] = []  # what is left dense against expectation, and the like
 
     @property
     def layers(self) -> list[Layer]:

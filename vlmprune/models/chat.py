@@ -180,7 +180,7 @@ class Chat(Pretrained, Assistant):
             [self._tokens(question + decoding.instruction, request.image is not None) for question in request.questions]
             for request in requests
         ]
-        replies = {}
+        replies: dict[tuple[int, int], Reply] = {}
         with self.precision():
             for rows, members, start in self._beginnings(requests, prompts, batch_size):
                 questions = [(row, i, j) for row, i in enumerate(members) for j in range(len(prompts[i]))]

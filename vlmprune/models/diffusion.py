@@ -11,13 +11,11 @@ import transformers
 from torch import Tensor, nn
 
 from vlmprune.core.errors import UserError
-from vlmprune.core.progress import say
 from vlmprune.models.base import Adapter, Batch, Feed, Tower
 from vlmprune.models.checkpoint import Checkpoint, read_json
 from vlmprune.models.pipeline_folder import Pipeline
 from vlmprune.models.pretrained import ATTENTION, MLP, Pretrained, find_blocks
-from vlmprune.models.tensors import read_tensors
-from vlmprune.models.weights import restore_dtypes
+from vlmprune.models.weights import read_tensors, restore_dtypes
 
 ENCODERS = {  # by library and class, where the blocks are
     ("transformers", "CLIPTextModel"): "encoder.layers",
@@ -98,8 +96,6 @@ class TextEncoders(_WithoutLoss):
         if checkpoint.custom:
             self.notes.append("the pipeline's own code is copied, not run; prompts are read as in Stable Diffusion")
         self.towers = {name: self._tower(name) for name in self.encoders}
-        for note in self.notes if device.type != "meta" else ():
-            say(f"Note: {note}.")
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
         return {name: feeds for encoder in self.encoders.values() for name, feeds in encoder.feeds(batch).items()}

@@ -1,8 +1,10 @@
 """LLaVA-1.5 in transformers' format, prompted and shown images as its authors do it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+import transformers
 from PIL import Image
 
 from vlmprune.core.errors import UserError
@@ -33,20 +35,35 @@ class Llava(Chat):
         blocks = find_blocks(self.model, "model.vision_tower.encoder.layers", ATTENTION + MLP)
         return Tower("vision", blocks[: read % (len(blocks) + 1)], self.image_tokens + 1)
 
+    def _read_processor(self) -> Any:
+        """Pillow resizes, as in LLaVA. torchvision's results differ enough to change answers."""
+        return transformers.AutoProcessor.from_pretrained(
+            self.checkpoint.folder, backend="pil", trust_remote_code=False
+        )
+
     def _process(self, prompts: list[str], images: Sequence[Image.Image], **options: Any) -> Any:
         return super()._process(prompts, [self._squared(image) for image in images], **options)
 
     def _squared(self, image: Image.Image) -> Image.Image:
         """Padded in the mean colour, where transformers' processor would crop."""
+        if hasattr(self.config, "image_aspect_ratio"):  # from LLaVA's own format: its processor pads or crops as told
+            return image
         side, colour = max(image.size), tuple(int(255 * mean) for mean in self.processor.image_processor.image_mean)
         square = Image.new("RGB", (side, side), colour)
         square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
         return square
 
+    @cached_property
+    def _placeholder(self) -> str:
+        """LLaVA tokenizes what follows an image apart, so sentencepiece starts it with a space. Not all copies do."""
+        tokenizer, token = self.processor.tokenizer, self.processor.image_token
+        drops_space = "▁" in tokenizer.get_vocab() and "▁" not in tokenizer.tokenize(f"{token}\n")[1]
+        return f"{token} \n" if drops_space else f"{token}\n"
+
     def _template(self, question: str, image: bool, reply: str | None) -> str:
         """Vicuna's, with the system line that the hub's template leaves out. Another template is followed as it is."""
         if self.processor.chat_template and "USER:" not in super()._template("", False, None):
             return super()._template(question, image, reply)
-        placeholder = f"{self.processor.image_token}\n" * image
+        placeholder = self._placeholder * image
         ending = "" if reply is None else f" {reply}{self.processor.tokenizer.eos_token}"
         return f"{SYSTEM} USER: {placeholder}{question} ASSISTANT:{ending}"

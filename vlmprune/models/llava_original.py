@@ -4,14 +4,13 @@ from typing import Any
 
 import torch
 import transformers
-from PIL import Image
 from tokenizers import normalizers
 from torch import Tensor
 
 from vlmprune.core.errors import UserError
 from vlmprune.models.llava import SYSTEM, Llava
 from vlmprune.models.llava_folder import LlavaFolder
-from vlmprune.models.tensors import read_tensors
+from vlmprune.models.weights import read_tensors
 
 IMAGE = "<image>"
 OWN_TOWER = "model.vision_tower.vision_tower.vision_model."
@@ -38,10 +37,6 @@ CHAT_TEMPLATE = (
 
 class OriginalLlava(Llava):
     checkpoint: LlavaFolder
-
-    def _squared(self, image: Image.Image) -> Image.Image:
-        """The processor pads or crops as the checkpoint says, so that plain transformers does too."""
-        return image
 
     def _read_processor(self) -> Any:
         pads = self.config.image_aspect_ratio == "pad"

@@ -1,4 +1,4 @@
-"""The dtypes that a checkpoint was stored in, so that a pruned copy keeps them."""
+"""Weight files: their tensors, and the dtypes that a checkpoint was stored in, so that a pruned copy keeps them."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,11 +6,23 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from torch import nn
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from vlmprune.core.errors import UserError
 
 FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def read_tensors(files: Iterable[Path]) -> dict[str, Tensor]:
+    """All shards as one state dict. A pickle may hold nothing but tensors."""
+    state: dict[str, Tensor] = {}
+    for path in files:
+        if path.suffix == ".safetensors":
+            state |= load_file(path)
+        else:
+            state |= torch.load(path, map_location="cpu", weights_only=True)
+    return state
 
 
 def stored_dtypes(files: Iterable[Path]) -> dict[str, torch.dtype]:

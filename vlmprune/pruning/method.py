@@ -91,6 +91,8 @@ class Job:
             lack = f"{self.calibration.name} has neither captions nor named classes"
             if "loss" in self.method.needs(self.budget):
                 raise UserError(f"{self.method.name} probes the image-text loss, but {lack}. Give captions.")
+            if "vision" not in shapes.towers:
+                raise UserError(f"{self.checkpoint.name} is calibrated on text, but {lack}. Give captions.")
             if set(self.towers) != {"vision"}:
                 raise UserError(f"Only the vision tower can be pruned: {lack}. Give captions, or --towers vision.")
         if "loss" in self.method.needs(self.budget) and self.calibration is not None and len(self.calibration) < 2:

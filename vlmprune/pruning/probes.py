@@ -37,10 +37,17 @@ def loss_slopes(
         groups = [layers] if whole_blocks else [[layer] for layer in layers]
         return np.array([slope(terms, group, epsilon, seed=(batch.seed, number)) for group in groups])
 
-    work = [(t, number, i) for t in context.towers for number in range(len(batches)) for i in range(len(t.blocks))]
+    work = [
+        (tower, number, index)
+        for tower in context.towers
+        for number in range(len(batches))
+        for index, block in enumerate(tower.blocks)
+        if block.layers
+    ]
     with context.full_precision():  # a nudge of 1e-3 drowns in 16-bit rounding
         for tower, number, index in track(work, "Probing the loss"):
-            key = digest(context.state, batches[number].fingerprint, epsilon, whole_blocks, tower.name, number, index)
+            names = [layer.name for layer in tower.blocks[index].layers]
+            key = digest(context.state, batches[number].fingerprint, epsilon, whole_blocks, names, number)
             found = context.cache.remember("statistics", key, lambda: probe(tower, number, index))  # noqa: B023
             slopes[tower.blocks[index]] += float(found.sum())
     if not np.isfinite(list(slopes.values())).all():

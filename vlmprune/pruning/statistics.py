@@ -60,6 +60,12 @@ class Statistics:
         return (self.upper_gram.triu() + self.upper_gram.triu(1).T).mul_(2 / self.samples)
 
     @property
+    def covariance(self) -> Tensor:
+        """In float64."""
+        mean = self.mean.double()
+        return self.hessian.double() * (self.samples / 2 / self.tokens) - mean.outer(mean)
+
+    @property
     def factor(self) -> Tensor:
         """Upper-triangular U with UᵀU = (H + damping)⁻¹. Layers that share an input share this too."""
         if self._factor is None:

@@ -1,16 +1,21 @@
 """Write every table's LaTeX, Markdown and figures from result files."""
 
+from itertools import groupby
 from pathlib import Path
 
 from vlmprune.core.definitions import defined
+from vlmprune.core.dispersion import dispersion_file, read_dispersion
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder, resource, write_text
 from vlmprune.core.grid import find_grid
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
-from vlmprune.report.plot import plot
-from vlmprune.report.render import LATEX_DOCUMENT, latex, markdown
-from vlmprune.report.sheet import FIDELITY, Sheet, measured_sheets, reported_sheet
+from vlmprune.report import dispersion
+from vlmprune.report.measured import measured_sheets, over_seeds
+from vlmprune.report.plot import PLOTS
+from vlmprune.report.render import LATEX_DOCUMENT, escape_markdown, latex, markdown
+from vlmprune.report.reported import reported_sheet
+from vlmprune.report.sheet import FIDELITY, Sheet
 
 
 def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
@@ -21,7 +26,9 @@ def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
     target = checkout() if update else Path(out)
     source = target if (target / "results").is_dir() else resource()
     say(f"Reading {source / 'results'}")
-    return [path for table in defined("table") for path in write_table(int(table), source, target / "tables")]
+    tables = sorted(map(int, defined("table")))
+    files = [path for table in tables for path in write_table(table, source, target / "tables")]
+    return files + write_figures(source, target / "tables")
 
 
 def write_table(table: int, root: Path, folder: Path) -> list[Path]:
@@ -31,21 +38,41 @@ def write_table(table: int, root: Path, folder: Path) -> list[Path]:
     for profile in reversed(grid.profiles):
         path = results_file(root, profile, table)
         if rows := read_results(path):
-            groups[profile] = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
+            sheets = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
+            groups[profile] = list(map(over_seeds, sheets)) if grid.kind == "calibration" else sheets
     make_folder(folder)
     document, page = [], [f"# Table {table}: {grid.title}\n"]
     for name, sheets in groups.items():
         document.append("\n".join(map(latex, sheets)))
         write_text(folder / f"{stem}-{name}.tex", document[-1])
-        plot(sheets[0], folder / f"{stem}-{name}.png")
-        page += [markdown(sheets[0]), f"![Score against sparsity]({stem}-{name}.png)\n", *map(markdown, sheets[1:])]
+        page.append(markdown(sheets[0]))
+        if name != "reported" or grid.kind == "sweep":
+            PLOTS[grid.kind](sheets[0], folder / f"{stem}-{name}.png")
+            page.append(f"![The table above as a figure]({stem}-{name}.png)\n")
+        page += map(markdown, sheets[1:])
     write_text(folder / f"{stem}.tex", LATEX_DOCUMENT % "\n".join(document))
     write_text(folder / f"{stem}.md", "\n".join(page))
     return [folder / f"{stem}.tex", folder / f"{stem}.md"]
 
 
+def write_figures(root: Path, folder: Path) -> list[Path]:
+    """A page with the dispersion figure of each measured run, if there is any."""
+    page = []
+    for profile in reversed(find_grid(1).profiles):
+        runs = groupby(read_dispersion(dispersion_file(root, profile)), key=lambda row: row.run)
+        for number, rows in enumerate((list(rows) for _, rows in runs), start=1):
+            name = f"dispersion-{profile}{f'-{number}' * (number > 1)}.png"
+            dispersion.plot(rows, make_folder(folder) / name)
+            page += [f"## Measured: {profile} profile\n", f"{escape_markdown(dispersion.caption(rows))}\n"]
+            page += [f"![Activation dispersion]({name})\n", f"{dispersion.summary(rows)}\n"]
+    if not page:
+        return []
+    write_text(folder / "dispersion.md", "\n".join(["# Activation dispersion by modality\n", *page]))
+    return [folder / "dispersion.md"]
+
+
 def _complete(sheet: Sheet, path: Path) -> Sheet:
     for line in sheet.lines:
-        if line.entries and (lacking := {*sheet.columns, FIDELITY} - line.entries.keys()):
+        if line.entries and (lacking := {*sheet.columns, *{FIDELITY} & {*sheet.details}} - line.entries.keys()):
             raise UserError(f"{path} lacks {min(lacking)} for {line.label} at {line.budget}. Run that cell again.")
     return sheet

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from vlmprune.core.definitions import find_dataset, find_task
-from vlmprune.core.grid import Grid
-from vlmprune.core.recipe import builtin_recipes, find_recipe
+from vlmprune.core.grid import Grid, Variant, describe
 from vlmprune.core.results import Result
-from vlmprune.report.sheet import FIDELITY, Entry, Line, image_counts, measured_sheets, reported_sheet
+from vlmprune.report.measured import item_counts, measured_sheets
+from vlmprune.report.reported import reported_sheet
+from vlmprune.report.sheet import FIDELITY, UNPARSED, Entry, Line
 
 POINT = 1.0
 ITEMS = 2  # near-ties can fall the other way on another processor
@@ -27,24 +28,25 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
     """The paper's own setting is compared with its numbers; any other with committed rows on the same items."""
     (sheet,) = measured_sheets(grid, rows, show_missing=False)
     as_published = _as_published(grid, rows)
+    references: list[Line | None] = [None] * len(sheet.lines)
     if as_published:
-        names = {name: find_recipe(name)[1].reported_as for name in builtin_recipes()}
-        paper = {(line.method, line.budget): line for line in reported_sheet(grid).lines}
-        references = [
-            None if line.variant else paper.get((names.get(line.method, ""), line.budget)) for line in sheet.lines
-        ]
-    else:
-        keys = {row.key for row in rows}
-        sheets = measured_sheets(grid, [row for row in committed if row.key in keys], show_missing=False)
-        known = {(line.label, line.budget): line for each in sheets for line in each.lines}
-        references = [known.get((line.label, line.budget)) for line in sheet.lines]
-    columns, table, verdicts = [*sheet.columns, FIDELITY], [], []
+        names = {(v.method, describe(v.settings)): v.reported for v in [Variant.plain("dense"), *grid.variants()]}
+        paper = {((line.method, line.variant), line.budget): line for line in reported_sheet(grid).lines}
+        keys = [(names.get((line.method, line.variant)) or ("", ""), line.budget) for line in sheet.lines]
+        references = [paper.get(key) for key in keys]
+    elif grid.kind != "timing":  # no two runs take the same time
+        cells = {row.key for row in rows}
+        sheets = measured_sheets(grid, [row for row in committed if row.key in cells], show_missing=False)
+        known = {_identity(line): line for each in sheets for line in each.lines}
+        references = [known.get(_identity(line)) for line in sheet.lines]
+    columns = [*sheet.columns, *(title for title in (UNPARSED, FIDELITY) if title in sheet.details)]
+    table, verdicts = [], []
     for line, reference in zip(sheet.lines, references, strict=True):
         values = [_number(column, line.entries[column].value) for column in columns]
         if reference is None:
             table.append([line.budget, line.label, "measured", *values, "no reference"])
             continue
-        verdicts.append(_verdict(line, reference, as_published))
+        verdicts.append(_verdict(line, reference, [c for c in columns if c != UNPARSED], as_published))
         theirs = {column: entry.value for column, entry in reference.entries.items()}
         quoted = [_number(column, theirs[column]) if column in theirs else "" for column in columns]
         gaps = [_number(c, line.entries[c].value - theirs[c], "+") if c in theirs else "" for c in columns]
@@ -56,20 +58,25 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
     return Comparison(f"{text}\n\n{sheet.caption}", len(verdicts), sum(verdict != "agrees" for verdict in verdicts))
 
 
+def _identity(line: Line) -> tuple[object, ...]:
+    return line.title, line.budget, line.pairs, line.seed
+
+
 def _as_published(grid: Grid, rows: Sequence[Result]) -> bool:
-    """The paper's model and protocol, on every test image."""
+    """The paper's model and protocol, on every test item."""
     profile = grid.profile(rows[0].profile)
-    if not profile.is_papers_model(rows[0].model) or rows[0].protocol != "published":
+    if not profile.is_papers_model(rows[0].model) or rows[0].protocol != "published" or not profile.tasks:
         return False
-    sizes = image_counts(rows)
+    sizes = item_counts(rows)
     return all(n == find_dataset(str(find_task(t).dataset)).splits[profile.split].rows for t, n in sizes.items())
 
 
-def _verdict(line: Line, reference: Line, as_published: bool) -> str:
+def _verdict(line: Line, reference: Line, columns: list[str], as_published: bool) -> str:
     off = [
         column
         for column, entry in reference.entries.items()
-        if abs(line.entries[column].value - entry.value) > _tolerance(line.entries[column], as_published) + 1e-9
+        if column in columns
+        and abs(line.entries[column].value - entry.value) > _tolerance(line.entries[column], as_published) + 1e-9
     ]
     return f"differs: {', '.join(off)}" if off else "agrees"
 
@@ -83,4 +90,5 @@ def _tolerance(entry: Entry, as_published: bool) -> float:
 
 
 def _number(column: str, value: float, sign: str = "") -> str:
-    return f"{value:{sign}z.{3 if column == FIDELITY else 1}f}"
+    digits = {FIDELITY: 3, UNPARSED: 0}.get(column, 1)
+    return f"{value:{sign}z.{digits}f}"

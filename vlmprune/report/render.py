@@ -6,12 +6,13 @@ from itertools import groupby
 
 from tabulate import tabulate
 
-from vlmprune.report.sheet import FIDELITY, Entry, Line, Sheet
+from vlmprune.report.sheet import Entry, Line, Sheet
 
 LATEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+    | {"α": r"$\alpha$", "–": "--"}
 )
 LATEX_DOCUMENT = r"""\documentclass{article}
 \usepackage[margin=18mm]{geometry}
@@ -30,7 +31,7 @@ def latex(sheet: Sheet) -> str:
 
     def score(entry: Entry) -> str:
         if entry.low is None or entry.high is None:
-            return f"{entry.value:.2f}"
+            return escape(_plain(entry)).replace("±", r"$\pm$")
         return f"${entry.value:.1f}^{{+{entry.high - entry.value:.1f}}}_{{-{entry.value - entry.low:.1f}}}$"
 
     header = [escape(title) for title in _header(sheet)]
@@ -61,26 +62,32 @@ def latex(sheet: Sheet) -> str:
 
 
 def markdown(sheet: Sheet) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text).replace("\n", " ")
-
     def score(entry: Entry) -> str:
-        return f"{entry.value:.2f}" if entry.low is None else f"{entry.value:.1f} ({entry.low:.0f}–{entry.high:.0f})"
+        return _plain(entry) + ("" if entry.low is None else f" ({entry.low:.0f}–{entry.high:.0f})")
 
-    rows = [_cells(sheet, line, escape, score) for line in sheet.lines]
-    table = tabulate(rows, _header(sheet), tablefmt="github", disable_numparse=True)
-    return f"## {sheet.heading}\n\n{escape(sheet.caption)}\n\n{table}\n"
+    table = markdown_table(_header(sheet), [_cells(sheet, line, escape_markdown, score) for line in sheet.lines])
+    return f"## {sheet.heading}\n\n{escape_markdown(sheet.caption)}\n\n{table}\n"
+
+
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    return tabulate(rows, header, tablefmt="github", disable_numparse=True)
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text).replace("\n", " ")
+
+
+def _plain(entry: Entry) -> str:
+    deviation = "" if entry.deviation is None else f" ± {entry.deviation:.{entry.digits}f}"
+    return f"{entry.value:.{entry.digits}f}{entry.unit}{deviation}"
 
 
 def _header(sheet: Sheet) -> list[str]:
-    return ["Sparsity", "Method", *sheet.columns, "Mean", *[FIDELITY, "Zeros"] * sheet.measured]
+    return ["Sparsity", "Method", *sheet.columns, *sheet.details]
 
 
 def _cells(sheet: Sheet, line: Line, escape: Callable[[str], str], score: Callable[[Entry], str]) -> list[str]:
     cells = [escape(line.budget), escape(line.label)]
     if not line.entries:
         return [*cells, "not run"]
-    cells += [score(line.entries[column]) for column in sheet.columns]
-    if not sheet.measured:
-        return [*cells, f"{sheet.mean(line):.2f}"]
-    return [*cells, f"{sheet.mean(line):.1f}", f"{line.entries[FIDELITY].value:.3f}", escape(f"{line.achieved:.1%}")]
+    return cells + [score(line.entries[title]) if title in line.entries else "" for title in _header(sheet)[2:]]

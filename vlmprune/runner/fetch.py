@@ -6,7 +6,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.grid import find_grid
 from vlmprune.core.progress import say
 from vlmprune.data.sources import Dataset, data_root, task_datasets
-from vlmprune.models.checkpoint import locate
+from vlmprune.runner.plan import find_model
 
 
 def fetch(
@@ -16,14 +16,15 @@ def fetch(
     settings, root = find_grid(table).profile(profile), data_root(data)
     missing = []
     try:
-        checkpoint = locate(model or settings.model)
+        checkpoint = find_model(settings, model, root)
         say(f"{checkpoint.name}: {sum(path.stat().st_size for path in checkpoint.weights) / 1e9:.1f} GB ready")
     except UserError as error:
         remedy = f"Or: get https://huggingface.co/{settings.model} into a folder so named, and pass it as --model."
-        missing.append(str(error) if model else f"{error}\n{remedy}")
-    for dataset in [*task_datasets(settings).values(), Dataset.named(settings.calibration, "calib")]:
+        missing.append(str(error) if model or settings.arch else f"{error}\n{remedy}")
+    pools = [Dataset.named(name, "calib") for name in (settings.calibration, *settings.more_draws.sources)]
+    for dataset in [*task_datasets(settings).values(), *pools]:
         try:
-            say(f"{dataset}: {len(dataset.load(root, settings.whole_datasets).items):,} images ready")
+            say(f"{dataset}: {dataset.load(root, settings.whole_datasets).size:,} items ready")
         except UserError as error:
             missing.append(f"{dataset}: {error}")
     return missing

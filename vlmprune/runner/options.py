@@ -16,7 +16,7 @@ class TableOptions:
     model: str | Path | None = None
     methods: Sequence[str | Path] | None = None
     ratios: Sequence[float | str] | None = None
-    seeds: int = 1
+    seeds: int | None = None
     settings: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # each key with the values to sweep
     limit: int | None = None
     device: str | None = None

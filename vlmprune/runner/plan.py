@@ -1,37 +1,43 @@
 """A table's cells and their inputs, all checked before any weights load."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from vlmprune.core.budget import DENSE, parse_budget
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
 from vlmprune.core.grid import Grid, Profile, find_grid
 from vlmprune.core.protocol import Protocol, find_protocol
-from vlmprune.core.recipe import find_recipe
 from vlmprune.data.calibration import draw
 from vlmprune.data.items import Source
 from vlmprune.data.sources import Dataset, data_root, task_datasets
 from vlmprune.eval.task import Task, TaskOptions
-from vlmprune.models.base import Adapter
+from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import Checkpoint, locate
 from vlmprune.models.loading import Runtime, skeleton
 from vlmprune.pruning.method import Job, Method
+from vlmprune.runner.methods import table_methods
 from vlmprune.runner.options import TableOptions
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A calibration set, not yet read."""
+
+    source: str
+    samples: int
+    seed: int
 
 
 @dataclass(frozen=True)
 class Cell:
     job: Job
     variant: str = ""
-    seed: int = 0
+    draw: Draw | None = None  # None if the method reads no data
+    name: str = "dense"
 
     def __str__(self) -> str:
-        if not self.job.method.steps:
-            return self.job.method.name
-        details = [self.variant] * bool(self.variant) + [f"seed {self.seed}"] * bool(self.seed)
-        return ", ".join([f"{self.job.method.name} at {self.job.budget}", *details])
+        return self.name
 
 
 class Plan:
@@ -45,42 +51,48 @@ class Plan:
         self.profile: Profile = self.grid.profile(options.profile)
         self.protocol: Protocol = find_protocol(options.protocol or self.profile.protocol)
         self.root = data_root(options.data)
+        setup = self.grid.setup(self.profile, self.protocol.name)
         budgets = dict.fromkeys(map(parse_budget, options.ratios or self.profile.ratios))
-        methods = list(self._methods())
+        methods = table_methods(self.grid, options, self.protocol.name)
         self.pruning = Runtime.choose(options.device, options.dtype or "float32")
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile)
-        self.calibration = Dataset.named(self.profile.calibration, "calib")
-        self.checkpoint: Checkpoint = locate(options.model or self.profile.model)
+        self.checkpoint: Checkpoint = find_model(self.profile, options.model, self.root)
         self.shapes: Adapter = skeleton(self.checkpoint)
-        dense = Job(self.checkpoint, self.pruning, Method("dense", []), DENSE, tuple(self.shapes.towers), None)
-        self.cells = [Cell(dense)] + [
-            Cell(replace(dense, method=method, budget=budget), variant, seed)
-            for budget in budgets
-            for method, variant in methods
-            for seed in range(options.seeds if method.reads_data(budget) else 1)
-        ]
+        if setup.resolution and self.shapes.resizable:
+            self.checkpoint = replace(self.checkpoint, resolution=setup.resolution)
+            self.shapes = skeleton(self.checkpoint)
+        for name in self.datasets:
+            Task.check(find_task(name), self.shapes)
+        towers, kinds = tuple(self.shapes.towers), tuple(setup.layers or KINDS)
+        dense = Job(self.checkpoint, self.pruning, Method("dense", []), DENSE, towers, None, kinds)
+        sets = self.profile.draws(self.protocol.calibration_samples)
+        draws = [Draw(*each, seed) for each in sets for seed in range(options.seeds or self.profile.seeds)]
+        self.cells = [] if self.grid.kind == "timing" else [Cell(dense)]
+        for each in draws:  # outermost, as cells share what is prepared from a draw
+            for budget in budgets:
+                for method, variant in methods:
+                    reads = method.reads_data(budget)
+                    if reads or each is draws[0]:
+                        details = [f"{method.name} at {budget}", variant]
+                        details += [f"{each.samples} of {each.source}"] * (reads and len(sets) > 1)
+                        name = ", ".join(filter(None, [*details, f"seed {each.seed}" if each.seed else ""]))
+                        job = replace(dense, method=method, budget=budget)
+                        self.cells.append(Cell(job, variant, each if reads else None, name))
+        if not self.cells:
+            raise UserError("The dense model takes no time to prune. Name another method.")
         for cell in self.cells:
-            for step in cell.job.method.steps:
-                step.check(self.shapes.layers, cell.job.budget)
-
-    @property
-    def needed(self) -> list[Dataset]:
-        calibrates = any(cell.job.method.reads_data(cell.job.budget) for cell in self.cells)
-        return [*self.datasets.values(), *[self.calibration] * calibrates]
+            cell.job.check(self.shapes)
+        self.draws = list(dict.fromkeys(cell.draw for cell in self.cells if cell.draw))
+        self.pools = {each.source: Dataset.named(each.source, "calib") for each in self.draws}
 
     def load(self) -> tuple[list[Cell], dict[str, Task]]:
         """Read and check the data: the cells with their calibration pairs, and the tasks."""
-        sources = {str(dataset): dataset.load(self.root, self.profile.whole_datasets) for dataset in self.needed}
-        tasks = {name: self.task(name, sources[str(dataset)]) for name, dataset in self.datasets.items()}
-        pool = sources.get(str(self.calibration))
-        draws = [draw(pool, self.profile.samples, seed, self.protocol) for seed in range(self.options.seeds) if pool]
-        cells = [
-            replace(cell, job=replace(cell.job, calibration=draws[cell.seed]))
-            if cell.job.method.reads_data(cell.job.budget)
-            else cell
-            for cell in self.cells
-        ]
+        whole = self.profile.whole_datasets
+        tasks = {name: self.task(name, dataset.load(self.root, whole)) for name, dataset in self.datasets.items()}
+        pools = {name: dataset.load(self.root, whole) for name, dataset in self.pools.items()}
+        pairs = {each: draw(pools[each.source], each.samples, each.seed, self.protocol) for each in self.draws}
+        cells = [replace(c, job=replace(c.job, calibration=pairs[c.draw])) if c.draw else c for c in self.cells]
         for cell in cells:
             cell.job.check(self.shapes)
         return cells, tasks
@@ -96,31 +108,11 @@ class Plan:
         )
         return Task.build(find_task(name), source, self.protocol, options)
 
-    def _methods(self) -> Iterator[tuple[Method, str]]:
-        """Each method under each combination of the swept settings that it has."""
-        sweep = self.options.settings
-        refusals: dict[str, list[str]] = {key: [] for key in sweep}
-        taken, names = set(), set()
-        for method in dict.fromkeys(self.options.methods or self.grid.methods):
-            name, recipe = find_recipe(method)
-            if name in names:
-                raise UserError(f"Two methods are named '{name}'. Rename a recipe file.")
-            names.add(name)
-            if not recipe.steps:
-                continue
-            base = self.profile.settings.get(name, {})
-            Method.read(method, self.protocol.name, base)
-            keys = []
-            for key, values in sweep.items():
-                try:
-                    Method.read(method, self.protocol.name, base | {key: values[0]})
-                    keys.append(key)
-                except UserError as error:
-                    refusals[key].append(str(error))
-            taken.update(keys)
-            for values in itertools.product(*(sweep[key] for key in keys)):
-                settings = dict(zip(keys, values, strict=True))
-                variant = " ".join(f"{key}={value}" for key, value in settings.items())
-                yield Method.read(method, self.protocol.name, base | settings), variant
-        for key in sweep.keys() - taken:
-            raise UserError("\n".join([f"--set {key} fits none of the methods.", *refusals[key]]))
+
+def find_model(profile: Profile, model: str | Path | None, root: Path | None) -> Checkpoint:
+    """The user's model, or else the profile's. A weights file is taken to be of the profile's architecture."""
+    if model is None and profile.arch:
+        model = Path(root or "DATA", profile.model)
+        if not model.is_file():
+            raise UserError(f"Get {profile.address} into {model.parent}, for --data DATA; or give its path as --model.")
+    return locate(model or profile.model, profile.arch if Path(model or "").is_file() else None)

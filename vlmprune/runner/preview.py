@@ -17,45 +17,52 @@ def dry_run(plan: Plan) -> str:
     """Check the inputs that are on disk, and describe the cells, downloads, memory and time."""
     shapes, whole = plan.shapes, plan.profile.whole_datasets
     parameters = sum(parameter.numel() for parameter in shapes.model.parameters())
+    layers = [layer for tower in plan.cells[0].job.select(shapes) for layer in tower.layers]
     lines = [
         f"Table {plan.table}, {plan.options.profile} profile, {plan.protocol.name} protocol, on {plan.pruning.device}",
         f"Model: {plan.checkpoint.name}, {4 * parameters / 1e9:.1f} GB in float32; "
-        f"{len(shapes.layers)} matrices with {sum(layer.weight.numel() for layer in shapes.layers):,} prunable weights",
+        f"{len(layers)} matrices with {sum(layer.weight.numel() for layer in layers):,} prunable weights",
         f"Cells ({len(plan.cells)}):",
         *(f"  {cell}" for cell in plan.cells),
         "Data:",
     ]
     tasks: dict[str, Task] = {}
-    names = {str(dataset): name for name, dataset in plan.datasets.items()}
-    for dataset in plan.needed:
+    for name, dataset in [*plan.datasets.items(), *plan.pools.items()]:
         if (source := dataset.on_disk(plan.root, whole)) is None:
-            lines.append(f"  {dataset}: from {dataset.split.hub}, about {dataset.split.gigabytes:g} GB unless fetched")
+            origin = f"from {dataset.split.hub}, about {dataset.split.gigabytes:g} GB unless fetched"
+            lines.append(
+                f"  {dataset}: {origin if dataset.split.hub else 'missing; `vlmprune fetch` says how to get it'}"
+            )
             continue
-        if name := names.get(str(dataset)):
+        if plan.datasets.get(name) is dataset:
             tasks[name] = plan.task(name, source)
         else:
-            draw(source, plan.profile.samples, 0, plan.protocol)
-        lines.append(f"  {dataset}: {len(source.items):,} images on disk")
-    samples = plan.profile.samples or plan.protocol.calibration_samples
-    memory = max(plan_memory(cell.job, shapes, samples) for cell in plan.cells)
+            draw(source, max(each.samples for each in plan.draws if each.source == name), 0, plan.protocol)
+        lines.append(f"  {dataset}: {source.size:,} items on disk")
+    memory = max(plan_memory(cell.job, shapes, cell.draw.samples if cell.draw else 0) for cell in plan.cells)
     copy = 4 * sum(layer.weight.numel() for layer in shapes.layers)
     lines.append(f"Memory: {memory / 1e9:.1f} GB on the device, and {copy / 1e9:.1f} GB on the host for dense weights")
-    lines.append(f"Time: roughly {_seconds(plan, tasks, samples) / 60:,.0f} min from an empty cache")
+    lines.append(f"Time: roughly {_seconds(plan, tasks) / 60:,.0f} min from an empty cache")
     return "\n".join(lines)
 
 
-def _seconds(plan: Plan, tasks: dict[str, Task], samples: int) -> float:
+def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
     """Operations in the blocks' matrices, over this device's measured rate. Text counts at full length."""
-    vision, text = (2 * t.tokens * sum(layer.weight.numel() for layer in t.layers) for t in plan.shapes.towers.values())
+    vision, *others = (
+        2 * t.tokens * sum(layer.weight.numel() for layer in t.layers) for t in plan.shapes.towers.values()
+    )
+    text = sum(others)
     scoring = 0.0
     for name, dataset in plan.datasets.items():
         images = len(tasks[name].images) if name in tasks else plan.items(name) or dataset.split.rows or 0
         classes = dataset.definition.classes
         guess = 5 * images if classes is None else 1000 if isinstance(classes, str) else len(classes)
         scoring += vision * images + text * (len(tasks[name].texts) if name in tasks else guess)
-    passes = sum(_passes(cell.job, samples) for cell in plan.cells)
+    calibrated = [(cell.job, cell.draw) for cell in plan.cells if cell.draw]
+    passes = sum(_passes(job, pairs.samples) for job, pairs in calibrated)
     probes = {
-        (cell.job.method.name, cell.variant, cell.seed): _probe_passes(plan, cell.job, samples) for cell in plan.cells
+        (str(job.method.describe()[0]["allocation"]), pairs): _probe_passes(plan, job, pairs.samples)
+        for job, pairs in calibrated
     }
     pruning = (passes + sum(probes.values())) * (vision + text)
     return (len(plan.cells) * scoring / _rate(plan, plan.scoring.dtype) + pruning / _rate(plan, "float32")) / EFFICIENCY

@@ -14,6 +14,7 @@ from vlmprune.report.build import write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.options import TableOptions
 from vlmprune.runner.plan import Plan
+from vlmprune.runner.timing import time_cell
 
 
 @dataclass
@@ -41,7 +42,7 @@ def run_table(table: int | str, *, out: str | Path = "runs", update: bool = Fals
         left = (time.monotonic() - start) / max(number, 1) * (len(cells) - number)
         say(f"[{number + 1}/{len(cells)}] {cell}" + (f" (about {left / 60:.0f} min left)" if left > 60 else ""))
         try:
-            rows = bench.measure(cell)
+            rows = time_cell(plan, cell) if plan.grid.kind == "timing" else bench.measure(cell)
         except (UserError, RuntimeError, MemoryError) as error:
             if not cell.job.method.steps:
                 raise  # the other cells are compared with the dense one

@@ -1,0 +1,164 @@
+"""Tables of measured rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from vlmprune.core.budget import parse_budget
+from vlmprune.core.definitions import find_dataset, find_task
+from vlmprune.core.grid import Grid, Variant, describe
+from vlmprune.core.protocol import find_protocol
+from vlmprune.core.recipe import builtin_recipes
+from vlmprune.core.results import WEIGHTS, Result
+from vlmprune.report.sheet import FIDELITY, MEAN, UNPARSED, ZEROS, Entry, Line, Sheet
+
+Labels = dict[tuple[str, str], str]  # by method and variant
+INTERVALS = "Scores are percentages with 95% intervals over the test items"
+
+
+def measured_sheets(grid: Grid, rows: Sequence[Result], show_missing: bool = True) -> list[Sheet]:
+    """One sheet for each set of rows that may be compared: the same model, protocol, precision and items."""
+    boards = defaultdict(list)
+    for row in rows:
+        boards[row.board].append(row)
+    ordered = sorted(boards.values(), key=lambda board: -sum(item_counts(board).values()))
+    return [_sheet(grid, board, show_missing) for board in ordered]
+
+
+def item_counts(rows: Sequence[Result]) -> dict[str, int]:
+    """How many images or questions each task scored."""
+    return {row.task: row.n for metric in ("fidelity", "fidelity_image") for row in rows if row.metric == metric}
+
+
+def over_seeds(sheet: Sheet) -> Sheet:
+    """One line for the seeds of each calibration source and size: their mean and standard deviation."""
+    groups = defaultdict(list)
+    for line in sheet.lines:
+        groups[line.title, line.budget, line.pairs].append(line)
+    lines = []
+    for (title, _, (source, samples)), seeds in groups.items():
+        entries = {"Seeds": Entry(len(seeds), digits=0)} if seeds[0].entries and samples else {}
+        for column, entry in seeds[0].entries.items():
+            values = [line.entries[column].value for line in seeds]
+            deviation = stdev(values) if len(values) > 1 and not entry.unit else None
+            entries[column] = Entry(fmean(values), deviation=deviation, digits=entry.digits, unit=entry.unit)
+        lines.append(replace(seeds[0], label=f"{title}, {samples} of {source}" if samples else title, entries=entries))
+    caption = sheet.caption.replace(INTERVALS, "Scores are percentages; ± is the standard deviation over seeds")
+    return replace(sheet, caption=caption, details=[*sheet.details, "Seeds"], lines=lines)
+
+
+def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
+    first = rows[0]
+    labels = {(variant.method, describe(variant.settings)): variant.label for variant in grid.variants()}
+    order = {key: index for index, key in enumerate(labels)}
+    last = {method: index for (method, _), index in order.items()}  # what --set varies follows its method
+    labels = {(name, ""): Variant.plain(name).label for name in builtin_recipes()} | labels
+    cells = defaultdict(list)
+    for row in rows:
+        cells[row.cell].append(row)
+    draws = {(row.calib_source, row.calib_n, row.seed, row.calib_fingerprint) for row in rows if row.calib_n}
+    several, mixed = len({draw[:2] for draw in draws}) > 1, len({draw[:3] for draw in draws}) < len(draws)
+    lines = [_line(grid, cell, labels, several, mixed) for cell in cells.values()]
+    lines += _missing(grid, first, lines) if show_missing else []
+    lines.sort(
+        key=lambda line: (
+            (line.kind != "sparsity", line.kind, line.ratio),
+            order.get((line.method, line.variant), last.get(line.method, len(order))),
+            line.pairs,
+        )
+    )
+    found = list(dict.fromkeys(title for line in lines for title in line.entries))
+    columns = [column.title for column in grid.columns if column.title in found]
+    details = [MEAN] * (grid.mean and len(columns) > 1)
+    for line in lines if details else ():
+        line.add_mean(columns, digits=1)
+    details += [title for title in (UNPARSED, FIDELITY, ZEROS) if title in found]
+    details += [title for title in reversed(found) if title.startswith(f"{ZEROS}: ") and grid.kind != "sweep"]
+    caption = _caption(grid, rows, lines, columns)
+    return Sheet(f"Measured: {first.profile} profile", first.model, caption, columns, details, lines)
+
+
+def _line(grid: Grid, rows: list[Result], labels: Labels, name_pairs: bool, name_fingerprint: bool) -> Line:
+    first = rows[0]
+    plain = [labels.get((first.method, ""), first.method), first.variant]
+    title = labels.get((first.method, first.variant)) or ", ".join(filter(None, plain))
+    details = [f"{first.calib_n} of {first.calib_source}"] * name_pairs + [f"seed {first.seed}"] * bool(first.seed)
+    details += [f"calibration {first.calib_fingerprint}"] * name_fingerprint
+    entries = {ZEROS: Entry(100 * first.achieved, unit="%")}
+    for row in rows:
+        for column in grid.columns:
+            if column.metric == row.metric and column.task in (None, row.task):
+                exact = grid.kind == "timing"
+                entries[column.title] = Entry(row.value) if exact else Entry(row.value, row.ci_low, row.ci_high, row.n)
+        if row.task == WEIGHTS:
+            entries[f"{ZEROS}: {row.metric.removeprefix('zeros_')}"] = Entry(row.value, unit="%")
+        if row.metric == "unparsed":
+            entries[UNPARSED] = Entry(round(row.value * row.n / 100), digits=0)
+    if fidelities := [row.value for row in rows if row.metric == "fidelity"]:
+        entries[FIDELITY] = Entry(fmean(fidelities), digits=3)
+    label, pairs = ", ".join([title, *(details if first.calib_n else ())]), (first.calib_source, first.calib_n)
+    return Line(
+        first.method,
+        label,
+        first.budget_kind,
+        first.ratio,
+        entries,
+        first.notes,
+        first.variant,
+        title,
+        pairs,
+        first.seed,
+    )
+
+
+def _missing(grid: Grid, first: Result, lines: list[Line]) -> list[Line]:
+    """The cells of the grid that have no rows."""
+    profile = grid.profile(first.profile)
+    draws = profile.draws(find_protocol(first.protocol).calibration_samples)
+    present = {(line.method, line.variant, line.kind, line.ratio, line.pairs[1] and line.pairs) for line in lines}
+    missing = []
+    for budget in map(parse_budget, profile.ratios):
+        for variant in grid.variants(profile):
+            key = (variant.method, describe(variant.settings), budget.kind, budget.ratio)
+            blank = Line(key[0], variant.label, budget.kind, budget.ratio, variant=key[1], title=variant.label)
+            if len(draws) > 1:
+                missing += [
+                    replace(blank, pairs=pairs) for pairs in draws if present.isdisjoint({(*key, pairs), (*key, 0)})
+                ]
+            elif key not in {each[:4] for each in present}:
+                missing.append(blank)
+    return missing
+
+
+def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[str]) -> str:
+    first, sizes = rows[0], item_counts(rows)
+    profile = grid.profile(first.profile)
+    setup = grid.setup(profile, first.protocol)
+    embeds = any(row.metric == "fidelity_image" for row in rows)
+    absent = [column.title for column in grid.columns if column.title not in columns]
+    left_out = [name for name in profile.leave_out if not any(line.method == name for line in lines)]
+    pairs = [f"{n} pairs from {source}" for source, n in sorted({line.pairs for line in lines if line.entries}) if n]
+    splits = [find_dataset(str(find_task(task).dataset)).splits[profile.split] for task in sizes]
+    sentences = [
+        f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
+        + ("" if profile.is_papers_model(first.model) else f", a stand-in for the paper's {grid.reported.model}"),
+        f"Device: {first.device}" if first.device else "",
+        f"{'Images' if embeds else 'Questions'}: " + ", ".join(f"{task} {n:,}" for task, n in sorted(sizes.items()))
+        if sizes
+        else "",
+        *(split.note for split in splits),
+        f"Images are shown at {setup.resolution} px where the model allows it" if setup.resolution else "",
+        f"Only {' and '.join(setup.layers)} layers are pruned" if setup.layers else "",
+        "One prompt per class" if profile.one_template else "",
+        "Each image is classified among only the classes present" if profile.present_classes else "",
+        f"Calibration: {', '.join(pairs)}" if pairs else "",
+        f"Not run: {', '.join(absent)}" if absent else "",
+        f"Left out of this profile: {', '.join(left_out)}" if left_out else "",
+        grid.note.removesuffix("."),
+        INTERVALS if sizes else "",
+        "Fidelity is the cosine to the dense model's embeddings, averaged over images, texts and tasks" * embeds,
+        "Fidelity is the cosine to the dense model's hidden state where the answer starts" * bool(sizes and not embeds),
+        *(f"{line.label} at {line.budget}: {line.notes}" for line in lines if line.notes),
+    ]
+    return " ".join(f"{sentence}." for sentence in sentences if sentence)

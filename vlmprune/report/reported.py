@@ -1,0 +1,46 @@
+"""A paper's own table."""
+
+from vlmprune.core.files import resource
+from vlmprune.core.grid import Grid, Variant
+from vlmprune.core.records import read_rows
+from vlmprune.report.sheet import MEAN, Entry, Line, Sheet
+
+
+def reported_sheet(grid: Grid) -> Sheet:
+    """Where our sources disagree on a cell, the caption says so."""
+    paper = grid.reported
+    titles = {column.reported: column.title for column in paper.columns or grid.columns if column.reported}
+    rows = [
+        row
+        for row in read_rows(resource("results", "reported", paper.file))
+        if row["paper_table"] == paper.table
+        and row["model"] in (paper.model, "")
+        and (paper.variants is None or row["variant"] in paper.variants)
+        and (row["dataset"], row["metric"]) in titles
+    ]
+    ours = list(dict.fromkeys(variant.reported for variant in [Variant.plain("dense"), *grid.variants()]))
+    lines: dict[tuple[str, str, str], Line] = {}
+    conflicts = []
+    for row in sorted(rows, key=lambda row: paper.sources.index(row["source"])):
+        method, variant, title = row["method"], row["variant"], titles[row["dataset"], row["metric"]]
+        label, ratio = ", ".join(filter(None, [method, variant])), float(row["sparsity"]) if row["sparsity"] else None
+        blank = Line(method, label, "sparsity", ratio, variant=variant, title=label)
+        line = lines.setdefault((row["sparsity"], method, variant), blank)
+        entry = Entry(float(row["value"]), digits=len(row["value"].partition(".")[2]) and 2)
+        if line.entries.setdefault(title, entry).value != entry.value:
+            conflicts.append(f" The {row['source']} has {row['value']} for {method}'s {title} at {line.budget}.")
+    columns = list(titles.values())
+    details = [MEAN] * (grid.mean and len(columns) > 1)
+    for line in lines.values() if details else ():
+        line.add_mean(columns, digits=2)
+    kind, _, subject = paper.table.partition(": ")
+    name = f"the {subject} {kind}" if subject else kind
+    caption = (
+        f"Reported, not measured here: {name} of {paper.paper}, on {paper.model}, under the published protocol. "
+        f"Copied from the {' and the '.join(paper.sources)}.{''.join(conflicts)} {paper.note}"
+    )
+    rank = {key: index for index, key in enumerate(ours)}
+    ordered = sorted(
+        lines.values(), key=lambda line: (line.ratio or 0, rank.get((line.method, line.variant), len(rank)))
+    )
+    return Sheet("Reported by the paper", paper.model, caption.strip(), columns, details, ordered)

@@ -1,0 +1,82 @@
+"""Pruning time and memory. Each cell runs in a process of its own with no cache, so that none gains from another."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
+
+import psutil
+import torch
+
+from vlmprune.core.cache import Cache
+from vlmprune.core.results import Result
+from vlmprune.models.loading import load_model
+from vlmprune.pruning.method import Pruner
+from vlmprune.runner.cells import cell_rows, exactly
+from vlmprune.runner.options import TableOptions
+from vlmprune.runner.plan import Cell, Plan
+
+
+def time_cell(plan: Plan, cell: Cell) -> list[Result]:
+    order = json.dumps([plan.table, asdict(plan.options), cell.name], default=str)
+    child = subprocess.run([sys.executable, "-P", "-m", __name__, order], stdout=subprocess.PIPE, check=False)
+    if child.returncode:
+        raise RuntimeError(f"its process ended with status {child.returncode}")
+    return [Result(**row) for row in json.loads(child.stdout)]
+
+
+@contextmanager
+def watching(device: torch.device) -> Iterator[dict[str, float]]:
+    """Seconds, and peak gigabytes: of tensors on a GPU, or of the whole process on a CPU."""
+    readings, process, finished = {"gigabytes": 0.0}, psutil.Process(), threading.Event()
+
+    def sample() -> None:
+        while True:
+            readings["gigabytes"] = max(readings["gigabytes"], process.memory_info().rss / 1e9)
+            if finished.wait(0.02):
+                return
+
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        torch.get_device_module(device).synchronize(device)
+        start = time.perf_counter()
+        yield readings
+        torch.get_device_module(device).synchronize(device)
+        readings["seconds"] = time.perf_counter() - start
+    finally:
+        finished.set()
+        sampler.join()
+    if device.type == "cuda":
+        readings["gigabytes"] = torch.cuda.max_memory_allocated(device) / 1e9
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{torch.cpu.get_capabilities().get('cpu_name') or 'CPU'}, {torch.get_num_threads()} threads"
+
+
+def _measure(plan: Plan, name: str) -> list[Result]:
+    """Decoding the calibration images, the passes, scoring and masking count. Loading and saving do not."""
+    cell = next(cell for cell in plan.load()[0] if cell.name == name)
+    pruner = Pruner(load_model(plan.checkpoint, plan.pruning), Cache(None))
+    for parameter in pruner.model.model.parameters():
+        parameter.sum()  # weights are mapped from their file, and read when first used
+    with watching(plan.pruning.device) as readings:
+        pruned = pruner.run(cell.job)
+    metrics = {"pruning": {metric: exactly(value) for metric, value in readings.items()}}
+    return cell_rows(plan, cell, pruned, metrics, {}, device_name(plan.pruning.device))
+
+
+if __name__ == "__main__":
+    table, options, cell_name = json.loads(sys.argv[1])
+    with redirect_stdout(sys.stderr):
+        rows = _measure(Plan(table, TableOptions(**options)), cell_name)
+    print(json.dumps([row.model_dump() for row in rows]))
