@@ -1,0 +1,140 @@
+"""What BLIP's three models share: towers, and images and texts prepared as the original prepares them."""
+
+import re
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import pil_to_tensor
+
+from vlmprune.core.errors import UserError
+from vlmprune.models import blip_original
+from vlmprune.models.base import Batch, Tower
+from vlmprune.models.blip_attention import Memory, accept_memory
+from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.pretrained import MLP, Linears, Pretrained, find_blocks
+
+TOKENS, PADDED_TOKENS, CAPTION_WORDS = 35, 30, 30
+PUNCTUATION = re.compile(r'[.!"()*#:;~]')
+VIT = [Linears("attention", ["self_attn.qkv"], fused=True), Linears("attention", ["self_attn.projection"]), *MLP]
+BERT = [
+    Linears("attention", ["attention.self.query", "attention.self.key", "attention.self.value"]),
+    Linears("attention", ["attention.output.dense"]),
+    Linears("cross-attention", ["crossattention.self.query"]),
+    Linears("cross-attention", ["crossattention.self.key", "crossattention.self.value"], reads_context=True),
+    Linears("cross-attention", ["crossattention.output.dense"]),
+    Linears("mlp", ["intermediate.dense"]),
+    Linears("mlp", ["output.dense"]),
+]
+BERT_BLOCKS = {"text": "text_encoder.encoder.layer", "decoder": "text_decoder.bert.encoder.layer"}
+
+
+def clean_caption(text: str) -> str:
+    return " ".join(PUNCTUATION.sub(" ", text.lower()).split()[:CAPTION_WORDS])
+
+
+def clean_question(text: str) -> str:
+    return PUNCTUATION.sub("", text.lower())
+
+
+def by_length(items: Sequence[Sized], size: int) -> Iterator[list[int]]:
+    """Batches of indices, with like lengths together."""
+    order = sorted(range(len(items)), key=lambda index: len(items[index]))
+    return (order[start : start + size] for start in range(0, len(order), size))
+
+
+class Blip(Pretrained):
+    resizable = True
+    text_towers: tuple[str, ...]  # each reads the tower before it
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+        super().__init__(checkpoint, device)
+        vision, text = self.config.vision_config, self.config.text_config
+        self.image_size = checkpoint.resolution or vision.image_size
+        if checkpoint.resolution and checkpoint.resolution % vision.patch_size:
+            raise UserError(
+                f"{checkpoint.name} cuts images into patches of {vision.patch_size} px, so --resolution must be a "
+                f"multiple of that, not {checkpoint.resolution}."
+            )
+        patches = (self.image_size // vision.patch_size) ** 2
+        self.towers = {
+            "vision": Tower("vision", find_blocks(self.model, "vision_model.encoder.layers", VIT), patches + 1)
+        }
+        for name in self.text_towers:
+            self.towers[name] = Tower(
+                name, find_blocks(self.model, BERT_BLOCKS[name], BERT), TOKENS, tuple(self.towers)
+            )
+        accept_memory(self.model)
+        self.dec_token: int = text.bos_token_id
+        # What a text starts with when it is read with an image: [ENC], which follows [DEC]. None keeps [CLS].
+        self.enc_token: int | None = self.dec_token + 1 if self.dec_token + 1 < text.vocab_size else None
+
+    def resize(self, image: Image.Image) -> Tensor:
+        return pil_to_tensor(image.convert("RGB").resize((self.image_size,) * 2, Image.Resampling.BICUBIC))
+
+    def _read_state(self) -> dict[str, Tensor] | None:
+        file = self.checkpoint.file
+        return None if file is None else blip_original.read_state(file, self.architecture)
+
+    def _read_processor(self) -> Any:
+        if self.checkpoint.file is None:
+            return super()._read_processor()
+        return blip_original.read_processor(self.checkpoint.folder, self.config.vision_config.image_size)
+
+    def _check_processor(self) -> None:
+        super()._check_processor()
+        images, side = self.processor.image_processor, self.config.vision_config.image_size
+        self.mean, self.std = (images.image_mean, images.image_std) if images.do_normalize else ([0] * 3, [1] * 3)
+        if (size := (images.size["height"], images.size["width"])) != (side, side):
+            name = self.checkpoint.name
+            raise UserError(f"{name} takes {side} px, but its processor gives {size}. Save its own with it.")
+
+    def _pixels(self, images: Sequence[Image.Image]) -> Tensor:
+        return torch.stack([self.resize(image) for image in images])
+
+    def _see(self, pixels: Tensor) -> Tensor:
+        """The vision tower's output for images from `resize`."""
+        mean, std = torch.tensor([self.mean, self.std], device=self.device).view(2, 3, 1, 1)
+        return self._see_normalised((pixels.to(self.device) / 255 - mean) / std)
+
+    def _see_normalised(self, pixels: Tensor) -> Tensor:
+        return self.model.vision_model(pixels, interpolate_pos_encoding=True).last_hidden_state
+
+    def _read(self, ids: Tensor, real: Tensor, memory: Memory | None = None) -> Tensor:
+        """The text encoder's output. Without a memory, it skips its cross-attention."""
+        return self.model.text_encoder(ids, real, encoder_hidden_states=memory).last_hidden_state
+
+    def _read_with(self, image: Tensor, texts: list[str], batch_size: int) -> list[Tensor]:
+        """The text encoder's output for each text, without padding. `image` is one row of `_see`."""
+        memory, rows, states = Memory(image[None], reused=True), self._ids(texts, self.enc_token), {}
+        for batch in by_length(rows, batch_size):
+            output = self._read(*self._pad([rows[index] for index in batch]), memory)
+            states |= {index: state[: len(rows[index])] for index, state in zip(batch, output, strict=True)}
+        return [states[index] for index in range(len(rows))]
+
+    def _ids(self, texts: Sequence[str], first: int | None, limit: int = TOKENS) -> list[list[int]]:
+        """Token ids up to [SEP], with `first` in place of [CLS]."""
+        rows = self.processor.tokenizer(list(texts), truncation=True, max_length=limit).input_ids
+        return rows if first is None else [[first, *row[1:]] for row in rows]
+
+    def _pad(self, rows: Sequence[list[int]], length: int | None = None) -> tuple[Tensor, Tensor]:
+        """Ids, and where they are not padding."""
+        length, pad = length or max(map(len, rows)), self.config.text_config.pad_token_id
+        ids = torch.tensor([row + [pad] * (length - len(row)) for row in rows], device=self.device)
+        return ids, torch.tensor([[i < len(row) for i in range(length)] for row in rows], device=self.device)
+
+    def _tokenize(self, texts: Sequence[str], first: int | None, padded: bool) -> tuple[Tensor, Tensor]:
+        if padded:
+            return self._pad(self._ids(texts, first, PADDED_TOKENS), PADDED_TOKENS)
+        return self._pad(self._ids(texts, first))
+
+    def _spell(self, ids: list[int]) -> str:
+        """A decoded text, without the [DEC] that it starts with."""
+        return self.processor.tokenizer.decode(ids[1:], skip_special_tokens=True, clean_up_tokenization_spaces=True)
+
+    @staticmethod
+    def _captions(batch: Batch) -> list[str]:
+        assert batch.texts is not None, "only the vision tower runs without texts"
+        return [clean_caption(text) for text in batch.texts]
