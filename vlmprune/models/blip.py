@@ -97,13 +97,13 @@ class BlipCaptioning(Blip, Captioner):
 
     @torch.no_grad()
     def caption(self, images: Sequence[Image.Image], batch_size: int = 8) -> list[Reply]:
-        replies = []
+        replies: list[Reply] = []
         for start in range(0, len(images), batch_size):
             with self.precision():
                 memory = Memory(self._see(self._pixels(images[start : start + batch_size])), reused=True)
                 rows, states = beam_search(self.model.text_decoder, self._opening, memory, self.beams, *self.lengths)
             texts = [self._spell(row)[len(self.prompt) :].strip() for row in rows]
-            replies += map(Reply, texts, states.float().clone())
+            replies += map(Reply, texts, states.float())
         return replies
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:

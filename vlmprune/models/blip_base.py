@@ -47,6 +47,8 @@ def by_length(items: Sequence[Sized], size: int) -> Iterator[list[int]]:
 
 class Blip(Pretrained):
     resizable = True
+    mean: Sequence[float]
+    std: Sequence[float]
     text_towers: tuple[str, ...]  # each reads the tower before it
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
@@ -108,7 +110,8 @@ class Blip(Pretrained):
 
     def _read_with(self, image: Tensor, texts: list[str], batch_size: int) -> list[Tensor]:
         """The text encoder's output for each text, without padding. `image` is one row of `_see`."""
-        memory, rows, states = Memory(image[None], reused=True), self._ids(texts, self.enc_token), {}
+        memory, rows = Memory(image[None], reused=True), self._ids(texts, self.enc_token)
+        states: dict[int, Tensor] = {}
         for batch in by_length(rows, batch_size):
             output = self._read(*self._pad([rows[index] for index in batch]), memory)
             states |= {index: state[: len(rows[index])] for index, state in zip(batch, output, strict=True)}

@@ -92,7 +92,7 @@ def _read(path: Path) -> dict[str, Tensor]:
     """Both projects save the weights under `model`, beside plain values: configuration, optimiser, epoch."""
     try:
         if path.suffix == ".safetensors":
-            saved = load_file(path)
+            saved: Any = load_file(path)
         else:
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         state = saved.get("model", saved)
