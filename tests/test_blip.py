@@ -303,7 +303,7 @@ def test_faulty_original_files_are_named(tmp_path):
         (without("pos_embed"), "blip-vqa", "lacks the weight"),
         (without("1.crossattention"), "blip-retrieval", "lacks 10 weights"),
         ({"model": state, "extra": tmp_path}, "blip-vqa", "could run code"),
-        ([1, 2], "blip-vqa", "no readable weights"),
+        ([1, 2], "blip-vqa", "Cannot load"),
     ]:
         torch.save(saved, file)
         with pytest.raises(UserError, match=message):

@@ -1,5 +1,9 @@
 """Chat models against plain transformers, one question at a time."""
 
+import json
+from pathlib import Path
+
+import pyarrow.parquet
 import pytest
 import tiny_chat
 import torch
@@ -114,6 +118,16 @@ def test_real_smolvlm_answers_as_the_library_does():
     expected = plain.answers(requests)
     assert "red" in expected[0][0].lower()
     assert_answers_as(adapter, expected, requests)
+
+
+def test_real_smolvlm_chooses_as_it_does_under_lmms_eval(slices):
+    """On the first of the 100 questions that were compared."""
+    theirs = json.loads((Path(__file__).parent / "golden" / "lmms_eval.json").read_text())["letters"]
+    first = pyarrow.parquet.read_table(slices / "scienceqa" / "test.parquet")[:6]
+    answers = pyarrow.array(["ABCDE".index(theirs[problem]) for problem in first["id"].to_pylist()])
+    pyarrow.parquet.write_table(first.drop_columns("answer").append_column("answer", answers), "peer.parquet")
+    result = vlmprune.evaluate(needs_hub(SMOLVLM), "scienceqa", data="peer.parquet", resolution=512, device="cpu")
+    assert (result.n, result.metrics["accuracy"], result.metrics["accuracy_IMG"]) == (6, 100, 100)
 
 
 def test_an_image_and_a_prefix_are_read_once_and_a_decided_row_stops(chat):

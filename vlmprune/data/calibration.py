@@ -9,9 +9,9 @@ from PIL import Image
 from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol, View
+from vlmprune.core.text import clean_caption, prompt
 from vlmprune.data.images import check_images, decode, frame
 from vlmprune.data.items import Item, Question, Source, shuffled
-from vlmprune.data.text import clean_caption, prompt
 
 
 @dataclass(frozen=True)

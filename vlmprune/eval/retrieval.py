@@ -7,9 +7,9 @@ import numpy as np
 from vlmprune.core.definitions import TaskDefinition
 from vlmprune.core.digest import digest
 from vlmprune.core.protocol import Protocol
+from vlmprune.core.text import clean_caption
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Source
-from vlmprune.data.text import clean_caption
 from vlmprune.eval.metrics import Array, Metric, found_within, nearest, percent
 from vlmprune.eval.subject import Subject
 from vlmprune.eval.task import Outputs, Task, TaskOptions

@@ -6,9 +6,9 @@ from vlmprune.core.definitions import TaskDefinition
 from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
+from vlmprune.core.text import PLACEHOLDER, prompt
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Source
-from vlmprune.data.text import PLACEHOLDER, prompt
 from vlmprune.eval.metrics import Metric, found_within, percent
 from vlmprune.eval.subject import Subject
 from vlmprune.eval.task import Outputs, Task, TaskOptions

@@ -10,10 +10,11 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from vlmprune.core.errors import UserError
+from vlmprune.core.text import clean_caption, clean_question
 from vlmprune.models.abilities import Answerer, Captioner, Decoding, Matcher, Reply, Request
 from vlmprune.models.base import Adapter, Batch, Feed
 from vlmprune.models.blip_attention import Memory
-from vlmprune.models.blip_base import Blip, by_length, clean_caption, clean_question
+from vlmprune.models.blip_base import CAPTION_WORDS, Blip, by_length
 from vlmprune.models.blip_decoding import beam_search, decode, rank, text_losses
 from vlmprune.models.checkpoint import Checkpoint
 
@@ -36,7 +37,9 @@ class BlipRetrieval(Blip, Matcher):
         if not texts:
             return torch.empty(0, device=self.device)
         with self.precision():
-            states = self._read_with(self._see(pixels[None])[0], [clean_caption(text) for text in texts], batch_size)
+            states = self._read_with(
+                self._see(pixels[None])[0], [clean_caption(text, CAPTION_WORDS) for text in texts], batch_size
+            )
             return self.model.itm_head(torch.stack([state[0] for state in states]))[:, 1].float()
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
@@ -84,7 +87,7 @@ class BlipRetrieval(Blip, Matcher):
         return self.model.vision_proj(self._see_normalised(pixels)[:, 0])
 
     def _feed_texts(self, texts: list[str], padded: bool) -> Feed:
-        ids, real = self._tokenize([clean_caption(text) for text in texts], None, padded)
+        ids, real = self._tokenize([clean_caption(text, CAPTION_WORDS) for text in texts], None, padded)
         return Feed(lambda: self.model.text_proj(self._read(ids, real)[:, 0]), len(ids), None if padded else real)
 
 

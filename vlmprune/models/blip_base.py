@@ -1,6 +1,5 @@
 """What BLIP's three models share: towers, and images and texts prepared as the original prepares them."""
 
-import re
 from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
@@ -10,14 +9,15 @@ from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor
 
 from vlmprune.core.errors import UserError
+from vlmprune.core.text import clean_caption
 from vlmprune.models import blip_original
 from vlmprune.models.base import Batch, Tower
 from vlmprune.models.blip_attention import Memory, accept_memory
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.dual import normalise
 from vlmprune.models.pretrained import MLP, Linears, Pretrained, find_blocks
 
 TOKENS, PADDED_TOKENS, CAPTION_WORDS = 35, 30, 30
-PUNCTUATION = re.compile(r'[.!"()*#:;~]')
 VIT = [Linears("attention", ["self_attn.qkv"], fused=True), Linears("attention", ["self_attn.projection"]), *MLP]
 BERT = [
     Linears("attention", ["attention.self.query", "attention.self.key", "attention.self.value"]),
@@ -29,14 +29,6 @@ BERT = [
     Linears("mlp", ["output.dense"]),
 ]
 BERT_BLOCKS = {"text": "text_encoder.encoder.layer", "decoder": "text_decoder.bert.encoder.layer"}
-
-
-def clean_caption(text: str) -> str:
-    return " ".join(PUNCTUATION.sub(" ", text.lower()).split()[:CAPTION_WORDS])
-
-
-def clean_question(text: str) -> str:
-    return PUNCTUATION.sub("", text.lower())
 
 
 def by_length(items: Sequence[Sized], size: int) -> Iterator[list[int]]:
@@ -87,19 +79,15 @@ class Blip(Pretrained):
 
     def _check_processor(self) -> None:
         super()._check_processor()
-        images, side = self.processor.image_processor, self.config.vision_config.image_size
-        self.mean, self.std = (images.image_mean, images.image_std) if images.do_normalize else ([0] * 3, [1] * 3)
-        if (size := (images.size["height"], images.size["width"])) != (side, side):
-            name = self.checkpoint.name
-            raise UserError(f"{name} takes {side} px, but its processor gives {size}. Save its own with it.")
+        size = self.processor.image_processor.size
+        self.mean, self.std = self._normalisation((size["height"], size["width"]))
 
     def _pixels(self, images: Sequence[Image.Image]) -> Tensor:
         return torch.stack([self.resize(image) for image in images])
 
     def _see(self, pixels: Tensor) -> Tensor:
         """The vision tower's output for images from `resize`."""
-        mean, std = torch.tensor([self.mean, self.std], device=self.device).view(2, 3, 1, 1)
-        return self._see_normalised((pixels.to(self.device) / 255 - mean) / std)
+        return self._see_normalised(normalise(pixels.to(self.device), self.mean, self.std))
 
     def _see_normalised(self, pixels: Tensor) -> Tensor:
         return self.model.vision_model(pixels, interpolate_pos_encoding=True).last_hidden_state
@@ -140,4 +128,4 @@ class Blip(Pretrained):
     @staticmethod
     def _captions(batch: Batch) -> list[str]:
         assert batch.texts is not None, "only the vision tower runs without texts"
-        return [clean_caption(text) for text in batch.texts]
+        return [clean_caption(text, CAPTION_WORDS) for text in batch.texts]

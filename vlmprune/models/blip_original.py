@@ -1,7 +1,6 @@
 """The .pth files of BLIP's own repository and of LAVIS, which name their tensors alike."""
 
 import math
-import pickle
 import re
 import zipfile
 from pathlib import Path
@@ -15,6 +14,7 @@ from torch import Tensor
 from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.files import read_text
 from vlmprune.core.hub import download
+from vlmprune.models.weights import reading
 
 ARCHITECTURES = {
     "blip-retrieval": "BlipForImageTextRetrieval",
@@ -90,21 +90,13 @@ def read_processor(folder: Path, side: int) -> Any:
 
 def _read(path: Path) -> dict[str, Tensor]:
     """Both projects save the weights under `model`, beside plain values: configuration, optimiser, epoch."""
-    try:
+    with reading(path.name):
         if path.suffix == ".safetensors":
             saved: Any = load_file(path)
         else:
             saved = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         state = saved.get("model", saved)
         return {key.removeprefix("module."): value for key, value in state.items() if isinstance(value, Tensor)}
-    except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{path.name} is damaged, or holds more than tensors and plain values, and unpickling that could run code. "
-            "Save its `model` entry alone."
-        ) from error
-    except Exception as error:  # the libraries raise every kind for a faulty file
-        reason = f"{type(error).__name__}: {str(error)[:300]}"
-        raise UserError(f"{path.name} holds no readable weights ({reason}). Download or save it again.") from error
 
 
 def _check_modules(path: Path, arch: str, present: set[str]) -> None:

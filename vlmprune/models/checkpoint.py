@@ -51,7 +51,8 @@ class Checkpoint:
         settings = [self.config, self.resolution] if self.resolution else [self.config]
         if self.repo:
             return digest(self.folder.name, *settings)
-        small = [] if self.file else sorted(path for pattern in SMALL_FILES for path in self.folder.glob(pattern))
+        patterns = ["vocab.txt"] * (self.family == "blip") if self.file else SMALL_FILES
+        small = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
         return digest(digest_files([*self.weights, *(path for path in small if path.name != RECORD)]), *settings)
 
 

@@ -13,6 +13,12 @@ from torch.nn import functional
 from vlmprune.models.base import Adapter, Batch, Feed
 
 
+def normalise(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """From bytes to a vision tower's input."""
+    shift, scale = torch.tensor([mean, std], device=pixels.device).view(2, 3, 1, 1)
+    return (pixels / 255 - shift) / scale
+
+
 class DualEncoder(Adapter):
     """Towers `vision` and `text`. A family supplies the preprocessing and the two forward passes."""
 
@@ -62,8 +68,7 @@ class DualEncoder(Adapter):
         return Feed(partial(self._encode_bytes, pixels), len(pixels))
 
     def _encode_bytes(self, pixels: Tensor) -> Tensor:
-        mean, std = torch.tensor([self.mean, self.std], device=self.device).view(2, 3, 1, 1)
-        return self._encode_images((pixels.to(self.device) / 255 - mean) / std)
+        return self._encode_images(normalise(pixels.to(self.device), self.mean, self.std))
 
     @torch.no_grad()
     def _embed(self, tower: str, feed: Feed) -> Tensor:

@@ -1,6 +1,5 @@
 """Putting a checkpoint on a device."""
 
-import pickle
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.registry import resolve
 from vlmprune.models.base import Adapter
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.weights import reading
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 LIBRARIES = ("torch", "torchvision", "transformers", "open_clip_torch", "timm", "pillow")
@@ -65,17 +65,8 @@ def load_model(checkpoint: Checkpoint, runtime: Runtime) -> Adapter:
 
 def _build(checkpoint: Checkpoint, device: torch.device) -> Adapter:
     family = resolve("model family", checkpoint.family)
-    try:
+    with reading(checkpoint.name):
         adapter: Adapter = family(checkpoint, device)
-    except UserError:
-        raise
-    except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{checkpoint.name} is damaged, or holds more than tensors, and unpickling that could run code. "
-            "Save its state dict alone, as safetensors."
-        ) from error
-    except Exception as error:  # the libraries raise every kind for a faulty file
-        raise UserError(f"Cannot load {checkpoint.name}: {type(error).__name__}: {str(error)[:600]}") from error
     if not adapter.resizable and checkpoint.resolution not in (None, adapter.image_size):
         raise UserError(f"{checkpoint.name} takes images at {adapter.image_size} px only. Leave out --resolution.")
     return adapter

@@ -88,6 +88,14 @@ class Pretrained(Adapter):
         if len(tokenizer) <= len(tokenizer.all_special_ids):  # what transformers makes when the files are missing
             raise UserError(f"{self.checkpoint.name} has no tokenizer files. Save the processor into its folder.")
 
+    def _normalisation(self, size: tuple[int, ...]) -> tuple[Sequence[float], Sequence[float]]:
+        """The processor's mean and deviation, provided that the `size` of its images is the vision tower's."""
+        images, side = self.processor.image_processor, self.config.vision_config.image_size
+        if size != (side, side):
+            name = self.checkpoint.name
+            raise UserError(f"{name} takes {side} px, but its processor gives {size}. Save its own with it.")
+        return (images.image_mean, images.image_std) if images.do_normalize else ([0] * 3, [1] * 3)
+
     def _read_state(self) -> dict[str, Tensor] | None:
         """The weights under transformers' names, if the checkpoint is in a format that transformers cannot read."""
         return None

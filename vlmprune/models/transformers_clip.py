@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vlmprune.core.errors import UserError
 from vlmprune.models.base import Feed, Tower
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.dual import DualEncoder
@@ -29,12 +28,7 @@ class _Transformers(Pretrained, DualEncoder):
 
     def _check_processor(self) -> None:
         super()._check_processor()
-        images, side = self.processor.image_processor, self.config.vision_config.image_size
-        self.mean, self.std = (images.image_mean, images.image_std) if images.do_normalize else ([0] * 3, [1] * 3)
-        size = tuple(self.resize(Image.new("RGB", (64, 48))).shape[1:])
-        if size != (side, side):
-            name = self.checkpoint.name
-            raise UserError(f"{name} takes {side} px, but its processor gives {size}. Save its own with it.")
+        self.mean, self.std = self._normalisation(tuple(self.resize(Image.new("RGB", (64, 48))).shape[1:]))
 
     def resize(self, image: Image.Image) -> Tensor:
         batch = self.processor.image_processor([image], do_rescale=False, do_normalize=False, return_tensors="pt")

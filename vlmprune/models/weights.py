@@ -1,7 +1,9 @@
 """Weight files: their tensors, and the dtypes that a checkpoint was stored in, so that a pruned copy keeps them."""
 
+import pickle
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,6 +14,22 @@ from torch import Tensor, nn
 from vlmprune.core.errors import UserError
 
 FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever a faulty checkpoint makes the libraries raise into a message that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{name} is damaged, or holds more than tensors and plain values, and unpickling that could run code. "
+            "Save its state dict alone, as safetensors."
+        ) from error
+    except Exception as error:
+        raise UserError(f"Cannot load {name}: {type(error).__name__}: {str(error)[:600]}") from error
 
 
 def read_tensors(files: Iterable[Path]) -> dict[str, Tensor]:

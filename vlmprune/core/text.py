@@ -3,6 +3,7 @@
 import re
 
 PLACEHOLDER = re.compile(r"\{c?\}")  # {c} is how CLIP_benchmark's template files write it
+PUNCTUATION = re.compile(r'[.!"()*#:;~]')
 
 
 def prompt(template: str, name: str) -> str:
@@ -13,4 +14,9 @@ def clean_caption(caption: str, words: int | None) -> str:
     """BLIP's cleaning, which PORTA inherits: lower case, no punctuation, at most `words` words. None: as it is."""
     if words is None:
         return caption
-    return " ".join(re.sub(r'[.!"()*#:;~]', " ", caption.lower()).split()[:words])
+    return " ".join(PUNCTUATION.sub(" ", caption.lower()).split()[:words])
+
+
+def clean_question(question: str) -> str:
+    """BLIP's, which deletes what it turns into spaces in a caption."""
+    return PUNCTUATION.sub("", question.lower())
