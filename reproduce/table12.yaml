@@ -20,7 +20,7 @@ mean: false
 published:
   resolution: 224
   settings:
-    ecoflap: {allocation.batch_size: 32, allocation.one_group: [vision]}
+    ecoflap: {allocation.samples: 8, allocation.batch_size: 8, allocation.one_group: [vision]}
 
 profiles:
   demo:

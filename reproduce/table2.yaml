@@ -25,7 +25,7 @@ published:
   resolution: 336
   settings:
     sparsegpt: {solver.update: true}  # here the release does load the new weights
-    ecoflap: {allocation.batch_size: 2, allocation.one_group: [vision]}
+    ecoflap: {allocation.samples: 128, allocation.batch_size: 2, allocation.one_group: [vision]}
 
 profiles:
   demo:
@@ -48,7 +48,6 @@ profiles:
     model: Qwen/Qwen2-VL-2B-Instruct
     stand_in: false
     protocol: published
-    resolution: 776  # under `standard`: lmms-eval's limit of about 600,000 pixels
     ratios: [0.5]
     calibration: coco/calib
     tasks: {scienceqa: null}

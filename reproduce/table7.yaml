@@ -27,7 +27,9 @@ columns:
   - {task: cifar10, metric: top1, title: CIFAR-10, reported: [CIFAR-10, accuracy]}
   - {task: cifar100, metric: top1, title: CIFAR-100, reported: [CIFAR-100, accuracy]}
   - {task: imagenet1k, metric: top1, title: ImageNet, reported: [ImageNet-1K, accuracy]}
-note: Every row ranks within matrix rows, on dense inputs, and updates no weight.
+note: >-
+  Each pairing of a score with ratios ranks within matrix rows, on dense inputs, and updates no weight.
+  ECoFLaP's ratios are its authors' under either protocol.
 
 profiles:
   demo:

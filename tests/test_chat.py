@@ -193,6 +193,29 @@ def test_every_method_meets_its_budget(chat, protocol, captioned):
         assert list(pruned.sizes) == ["vision", "language"]
 
 
+def test_counted_padding_does_not_depend_on_the_batch_size(chat, captioned):
+    model, pairs = vlmprune.load(chat, device="cpu"), draw(open_source(captioned), 6, 0, PUBLISHED)
+    found = []
+    for size in (1, 64):
+        context = Context(model, [model.towers["language"]], pairs, size, Cache(None), "")
+        found.append(list(next(context.dense(padded=True)).values())[-1])
+    lengths = [len(ids) for ids in model.processor.tokenizer(pairs.texts).input_ids]
+    assert found[0].tokens == 2 * sum(map(max, lengths[::2], lengths[1::2])) > sum(lengths)
+    assert torch.equal(found[0].squares, found[1].squares)
+
+
+def test_saving_memory_changes_neither_statistics_nor_loss(chat, pairs, monkeypatch):
+    model, found = vlmprune.load(chat, device="cpu"), []
+    for kept, images in ((1e9, 999), (0, 1)):
+        monkeypatch.setattr("vlmprune.models.chat.KEPT_BYTES", kept)
+        monkeypatch.setattr("vlmprune.models.chat.LOSS_IMAGES", images)
+        context = Context(model, list(model.towers.values()), pairs, 4, Cache(None), "")
+        terms = model.losses("language", context.batch(pairs))
+        found.append((len(terms), sum(term.run() for term in terms), context.dense_moments()[model.layers[-1]].squares))
+    assert [count for count, *_ in found] == [1, 5]
+    torch.testing.assert_close(found[0][1:], found[1][1:], rtol=1e-5, atol=0)
+
+
 def test_a_resumed_run_gives_the_same_weights(chat, pairs, tmp_path):
     whole, resumed = vlmprune.load(chat, device="cpu"), vlmprune.load(chat, device="cpu")
     prune(whole, "sparsegpt", pairs, cache=tmp_path)

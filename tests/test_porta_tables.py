@@ -51,7 +51,11 @@ def test_table_2_on_a_tiny_qwen(command, benchmarks, tmp_path):
     rows, page = run(
         command, 2, tiny_chat.qwen2(tmp_path / "qwen"), "paper", "--limit=40", "--set=allocation.samples=2"
     )
-    assert len({row.cell for row in rows}) == 8 and "Only mlp layers are pruned" in page and "Unparsed" in page
+    assert (
+        len({row.cell for row in rows}) == 8
+        and "Only mlp layers are pruned" in page
+        and "no true image" in page.partition("## Measured")[2]
+    )
     assert {column.metric for column in find_grid(2).columns} <= {row.metric for row in rows}
     sizes = {row.metric: row.n for row in rows if row.task == "weights"}
     assert sizes == {"zeros_vision": 2 * 2 * 32 * 64, "zeros_language": 2 * 3 * 32 * 48}
@@ -104,6 +108,13 @@ def test_table_9_shows_the_spread_over_seeds(command, clip, benchmarks, tmp_path
     seeds = [fmean(r.value for r in rows if (r.calib_n, r.seed, r.metric) == (16, seed, "fidelity")) for seed in (0, 1)]
     (line,) = [line for line in page.splitlines() if "PORTA, 16 of coco/calib" in line]
     assert seeds[0] != seeds[1] and f"{fmean(seeds):.3f} ± {stdev(seeds):.3f}" in line
+    means = [
+        fmean(r.value for r in rows if (r.calib_source, r.calib_n, r.metric) == (source, 256, "top1"))
+        for source, n in draws
+        if n == 256
+    ]
+    (line,) = [line for line in page.splitlines() if "PORTA, 256 of coco/calib" in line]
+    assert line.split("|")[-2].strip() == f"{max(means) - min(means):.1f}"
     assert any("Wanda, 16 of" in line and "not run" in line for line in page.splitlines())
 
 
@@ -125,6 +136,8 @@ def test_table_12_on_a_tiny_pretraining_file(command, benchmarks, tmp_path):
     assert status == 2 and f"model_base_14M.pth into {tmp_path}" in error
     tiny_blip.original(tmp_path).rename(tmp_path / "model_base_14M.pth")
     options = ["--limit=6", "--set=allocation.samples=2", "--data", tmp_path]
+    assert "Cells (8)" in command("table", 12, "--profile=paper", "--dry-run", *options)[1]
+    assert command("fetch", "--table=12", "--profile=paper", "--data", tmp_path)[0] == 0
     assert command("table", 12, "--profile=paper", *options)[0] == 0
     path = results_file(Path("runs"), "paper", 12)
     rows = read_results(path)

@@ -40,7 +40,7 @@ class Tower:
 
     name: str
     blocks: Sequence[Block]
-    tokens: int  # per sample: at most or, where there is no limit, as is usual
+    tokens: int  # per sample: at most, but for a chat model's text
     after: tuple[str, ...] = ()  # the towers that its feeds run first, each just as that tower's first feed does
 
     @property
@@ -81,7 +81,6 @@ class Adapter(ABC):
     image_size: int
     resizable = False  # whether it honours `checkpoint.resolution`
     has_loss = True
-    tiles = 1  # the most pieces that an image is cut into
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         """On the meta device, only the shapes are built and no weights are read."""
@@ -93,6 +92,10 @@ class Adapter(ABC):
     @property
     def layers(self) -> list[Layer]:
         return [layer for tower in self.towers.values() for layer in tower.layers]
+
+    def batch_size(self, wanted: int, padded: bool = False) -> int:
+        """How many pairs to calibrate on at once, where `wanted` plain images would fit."""
+        return wanted
 
     def precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)

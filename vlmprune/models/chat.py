@@ -2,9 +2,9 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -28,6 +28,8 @@ DECODER = [
     *GATED_MLP,
 ]
 TEXT_TOKENS = 64  # a usual prompt's, for plans
+KEPT_BYTES = 8e6  # calibration prepares an image again for each pass, rather than keep more than this of it
+LOSS_IMAGES = 8
 CACHE_BYTES = 4e9  # a batch is cut short of this many bytes of keys and values
 
 
@@ -44,7 +46,8 @@ class Chat(Pretrained, Assistant):
 
     decoder_path = "model.language_model"
     vision_inputs: tuple[str, ...] = ("pixel_values",)
-    image_tokens: int  # in the prompt, for a usual image
+    tiles = 1  # the most pieces that an image is cut into
+    image_tokens: int  # in the prompt, at most
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         super().__init__(checkpoint, device)
@@ -79,7 +82,7 @@ class Chat(Pretrained, Assistant):
         """A conversation, with one token for the image."""
         prompt = self._template(self._as_text(question), image, reply and self._as_text(reply))
         ids = self.processor.tokenizer(prompt).input_ids
-        if len(ids) > (limit := self.config.text_config.max_position_embeddings):
+        if len(ids) + image * self.image_tokens > (limit := self.config.text_config.max_position_embeddings):
             raise UserError(f"'{(reply or question)[:40]}...' is longer than the model's {limit:,} tokens. Shorten it.")
         return ids
 
@@ -120,33 +123,55 @@ class Chat(Pretrained, Assistant):
 
     # Calibration: the model is asked for a caption, and the pair's text is its reply.
 
+    def batch_size(self, wanted: int, padded: bool = False) -> int:
+        """Where padding counts, texts are padded in twos on every device, as in PORTA's release."""
+        return 2 if padded else max(wanted // self.tiles, 1)
+
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
         pictures = self._prepare(batch.images)
-        feeds = {"vision": [Feed(lambda: torch.cat(list(self._encode(pictures))), len(batch.images))]}
+        kept = pictures if sum(x.nbytes for x in pictures.inputs.values()) <= KEPT_BYTES * len(batch.images) else None
+
+        def prepare() -> Pictures:
+            return kept or self._prepare(batch.images)
+
+        feeds = {"vision": [Feed(lambda: torch.cat(list(self._encode(prepare()))), len(batch.images))]}
         if batch.texts is not None:
             ids, _ = self._conversations(batch, pictures)
-            real = self._real(ids)
-            run = partial(self._read, ids, None if batch.apart else pictures, partial(self._encode, pictures))
-            feeds["language"] = [Feed(run, len(ids), None if batch.padded else real)]
+
+            def read() -> Tensor:
+                if batch.apart:
+                    return self._read(ids)
+                again = prepare()
+                return self._read(ids, again, self._encode(again))
+
+            feeds["language"] = [Feed(read, len(ids), None if batch.padded else self._real(ids))]
         return feeds
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:
-        """The cross-entropy of the replies' tokens."""
+        """The mean cross-entropy of the replies' tokens, in terms small enough to run."""
         if tower == "vision" and batch.apart:
             return []
-        pictures = self._prepare(batch.images)
-        ids, starts = self._conversations(batch, pictures)
-        real = self._real(ids)
-        replied = real & (torch.arange(real.shape[1]) >= torch.tensor(starts)[:, None]).to(self.device)
-        targets = pad_sequence([torch.tensor(row) for row in ids], batch_first=True).to(self.device)[replied]
-        fixed = None if tower == "vision" or batch.apart else self._encode(pictures)
+        assert batch.texts is not None
+        size, lengths = self.batch_size(LOSS_IMAGES), []
 
-        def loss() -> Tensor:
-            hidden = self._read(ids, None if batch.apart else pictures, lambda: fixed or self._encode(pictures))
-            logits = self.model.get_output_embeddings()(hidden[:, :-1][replied[:, 1:]])
-            return functional.cross_entropy(logits.double(), targets)
+        def term(part: Batch) -> Feed:
+            pictures = self._prepare(part.images)
+            ids, starts = self._conversations(part, pictures)
+            real = self._real(ids)
+            replied = real & (torch.arange(real.shape[1]) >= torch.tensor(starts)[:, None]).to(self.device)
+            targets = pad_sequence([torch.tensor(row) for row in ids], batch_first=True).to(self.device)[replied]
+            lengths.append(len(targets))
+            fixed = None if tower == "vision" or batch.apart else self._encode(pictures)
 
-        return [Feed(loss, len(ids))]
+            def loss() -> Tensor:
+                hidden = self._read(ids) if batch.apart else self._read(ids, pictures, fixed or self._encode(pictures))
+                logits = self.model.get_output_embeddings()(hidden[:, :-1][replied[:, 1:]])
+                return functional.cross_entropy(logits.double(), targets, reduction="sum") / sum(lengths)
+
+            return Feed(loss, len(ids))
+
+        parts = (slice(start, start + size) for start in range(0, len(batch.images), size))
+        return [term(replace(batch, images=batch.images[part], texts=batch.texts[part])) for part in parts]
 
     def _conversations(self, batch: Batch, pictures: Pictures) -> tuple[list[list[int]], list[int]]:
         """Each one's tokens, and where its reply starts."""
@@ -163,13 +188,16 @@ class Chat(Pretrained, Assistant):
     def _real(self, ids: list[list[int]]) -> Tensor:
         return pad_sequence([torch.ones(len(row), dtype=torch.bool) for row in ids], batch_first=True).to(self.device)
 
-    def _read(self, ids: list[list[int]], pictures: Pictures | None, encode: Callable[[], Sequence[Tensor]]) -> Tensor:
-        if pictures is None:
-            spans = [self._span(row) for row in ids]
-        else:
-            spans = [self._image_span(ids[i], features, pictures, i) for i, features in enumerate(encode())]
-        embeddings = pad_sequence([span.embeddings for span in spans], batch_first=True)
-        positions = pad_sequence([span.positions for span in spans], batch_first=True)
+    def _read(self, ids: list[list[int]], pictures: Pictures | None = None, features: Sequence[Tensor] = ()) -> Tensor:
+        """The last hidden states of whole conversations."""
+        pad = self.processor.tokenizer.pad_token_id or 0
+        rows = [row + [pad] * (max(map(len, ids)) - len(row)) for row in ids]
+        spans = [
+            self._image_span(row, features[i], pictures, i) if pictures else self._span(row)
+            for i, row in enumerate(rows)
+        ]
+        embeddings = torch.stack([span.embeddings for span in spans])
+        positions = torch.stack([span.positions for span in spans])
         return run_decoder(self.decoder, embeddings, positions, self._real(ids), use_cache=False)
 
     # Answering: what precedes the images is read once, each image once, and then each question.
@@ -207,7 +235,7 @@ class Chat(Pretrained, Assistant):
         if order:
             at = prompts[order[0]][0].index(self.config.image_token_id)
             head = self._begin(prompts[order[0]][0][:at])
-            size = self._fitting(max(batch_size // self.tiles, 1), at + self.image_tokens)
+            size = self._fitting(self.batch_size(batch_size), at + self.image_tokens)
             for members in (order[first : first + size] for first in range(0, len(order), size)):
                 pictures, rows = (
                     self._prepare([images[i].convert("RGB") for i in members]),

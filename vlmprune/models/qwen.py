@@ -12,11 +12,12 @@ from vlmprune.models.chat import GATED_MLP, Chat
 from vlmprune.models.pretrained import MLP, Linears, find_blocks
 
 ATTENTION = [Linears("attention", ["attn.qkv"], fused=True), Linears("attention", ["attn.proj"])]
-USUAL_SIDE = 560  # a square with the area of a COCO photograph
+MAX_PIXELS = 602_112  # as in lmms-eval; the processors' own limit lets a photograph become 16,000 tokens
+RELEASE_SIDE = 336  # to which PORTA's release crops calibration images
 
 
 class Qwen2VL(Chat):
-    """An image keeps its shape and size, up to an area of `resolution` squared."""
+    """An image keeps its shape and size, up to an area of `resolution` squared, or else `MAX_PIXELS`."""
 
     architecture = "Qwen2VLForConditionalGeneration"
     vision_inputs = ("pixel_values", "image_grid_thw")
@@ -24,15 +25,16 @@ class Qwen2VL(Chat):
     resizable = True
 
     def _vision_tower(self) -> Tower:
-        self.image_size = self.checkpoint.resolution or USUAL_SIDE
-        patches = (self.image_size // self.config.vision_config.patch_size) ** 2
+        side = self.checkpoint.resolution
+        self.image_size, self.area = (side, side**2) if side else (RELEASE_SIDE, MAX_PIXELS)
+        patches = self.area // self.config.vision_config.patch_size**2
         self.image_tokens = patches // self.config.vision_config.spatial_merge_size**2
         return Tower("vision", find_blocks(self.model, "model.visual.blocks", ATTENTION + self.vision_mlp), patches)
 
     def _process(self, prompts: list[str], images: Sequence[Image.Image], **options: Any) -> Any:
-        if side := self.checkpoint.resolution:
-            least = self.processor.image_processor.size["shortest_edge"]  # despite their names, both are areas
-            options["size"] = {"shortest_edge": min(least, side**2), "longest_edge": side**2}
+        own = self.processor.image_processor.size  # despite their names, its limits are areas
+        most = self.area if self.checkpoint.resolution else min(self.area, own["longest_edge"])
+        options["size"] = {"shortest_edge": min(own["shortest_edge"], most), "longest_edge": most}
         return super()._process(prompts, images, **options)
 
     def _positions(self, ids: Tensor, inputs: dict[str, Tensor] | None = None, index: int = 0) -> Tensor:

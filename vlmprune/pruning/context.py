@@ -48,7 +48,7 @@ class Context:
     ) -> Iterator[BlockStatistics]:
         """The statistics of each block in turn; see `vlmprune.pruning.walk`."""
         if padded not in self._feeds:
-            batches = self.pairs.batches(max(self.batch_size // self.model.tiles, 1))
+            batches = self.pairs.batches(self.model.batch_size(self.batch_size, padded))
             self._feeds[padded] = [self.model.feeds(self.batch(pairs, padded)) for pairs in batches]
         blocks = walk(self.towers, self._feeds[padded], sequential=sequential, gram=gram, start=start)
         for _ in self.blocks[start:]:

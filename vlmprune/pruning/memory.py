@@ -14,7 +14,7 @@ def plan_memory(job: Job, shapes: Adapter, samples: int) -> float:
             inputs = list({layer.reader: layer.weight.shape[1] for layer in block.layers}.values())
             sizes = [layer.weight.numel() for layer in block.layers]
             hidden_states = samples * tower.tokens * min(inputs)
-            activations = job.runtime.batch_size * tower.tokens * (4 * max(inputs) + 8 * min(inputs))
+            activations = shapes.batch_size(job.runtime.batch_size) * tower.tokens * (4 * max(inputs) + 8 * min(inputs))
             # Scores, masks and selection indices take several copies of a matrix; probes take two of a block.
             solver = max(8 * max(sizes), 2 * sum(sizes))
             if "gram" in job.method.needs(job.budget):

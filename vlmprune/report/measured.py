@@ -14,6 +14,7 @@ from vlmprune.core.results import WEIGHTS, Result
 from vlmprune.report.sheet import FIDELITY, MEAN, UNPARSED, ZEROS, Entry, Line, Sheet
 
 Labels = dict[tuple[str, str], str]  # by method and variant
+SPREAD = "Spread over sources"
 INTERVALS = "Scores are percentages with 95% intervals over the test items"
 
 
@@ -44,8 +45,16 @@ def over_seeds(sheet: Sheet) -> Sheet:
             deviation = stdev(values) if len(values) > 1 and not entry.unit else None
             entries[column] = Entry(fmean(values), deviation=deviation, digits=entry.digits, unit=entry.unit)
         lines.append(replace(seeds[0], label=f"{title}, {samples} of {source}" if samples else title, entries=entries))
-    caption = sheet.caption.replace(INTERVALS, "Scores are percentages; ± is the standard deviation over seeds")
-    return replace(sheet, caption=caption, details=[*sheet.details, "Seeds"], lines=lines)
+    sources = defaultdict(list)
+    for line in (line for line in lines if line.entries):
+        sources[line.title, line.budget, line.pairs[1]].append(line)
+    for alike in (alike for alike in sources.values() if len(alike) > 1):
+        scores = [line.entries[sheet.headline].value for line in alike]
+        for line in alike:
+            line.entries[SPREAD] = Entry(max(scores) - min(scores))
+    explained = "Scores are percentages; ± is the standard deviation over seeds. The spread over sources is in points"
+    caption = sheet.caption.replace(INTERVALS, explained)
+    return replace(sheet, caption=caption, details=[*sheet.details, "Seeds", SPREAD], lines=lines)
 
 
 def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
@@ -137,7 +146,13 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
     setup = grid.setup(profile, first.protocol)
     embeds = any(row.metric == "fidelity_image" for row in rows)
     absent = [column.title for column in grid.columns if column.title not in columns]
-    left_out = [name for name in profile.leave_out if not any(line.method == name for line in lines)]
+    run = {(line.method, line.variant) for line in lines if line.entries}
+    names = {
+        name for v in grid.variants() if (v.method, describe(v.settings)) in run for name in (v.method, *v.changes)
+    }
+    names |= {method for method, _ in run}
+    left_out = [name for name in profile.leave_out if name not in names]
+    placeholder = find_protocol(first.protocol).released_choices and any(row.metric == "unparsed" for row in rows)
     pairs = [f"{n} pairs from {source}" for source, n in sorted({line.pairs for line in lines if line.entries}) if n]
     splits = [find_dataset(str(find_task(task).dataset)).splits[profile.split] for task in sizes]
     sentences = [
@@ -148,11 +163,13 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         if sizes
         else "",
         *(split.note for split in splits),
-        f"Images are shown at {setup.resolution} px where the model allows it" if setup.resolution else "",
+        f"Resolution: {setup.resolution} px, where the model allows it" if setup.resolution else "",
+        "The model is shown no true image, and TXT and NO are not ScienceQA's own categories" * placeholder,
         f"Only {' and '.join(setup.layers)} layers are pruned" if setup.layers else "",
         "One prompt per class" if profile.one_template else "",
         "Each image is classified among only the classes present" if profile.present_classes else "",
         f"Calibration: {', '.join(pairs)}" if pairs else "",
+        *(f"{name} runs with {describe(changes)}" for name, changes in profile.settings.items() if name in names),
         f"Not run: {', '.join(absent)}" if absent else "",
         f"Left out of this profile: {', '.join(left_out)}" if left_out else "",
         grid.note.removesuffix("."),

@@ -13,10 +13,11 @@ def fetch(
     table: int | str, profile: str = "demo", *, data: str | Path | None = None, model: str | Path | None = None
 ) -> list[str]:
     """Download the model and the data that are not on disk. Returns what could not be had, each with its remedy."""
-    settings, root = find_grid(table).profile(profile), data_root(data)
+    grid, root = find_grid(table), data_root(data)
+    settings = grid.profile(profile)
     missing = []
     try:
-        checkpoint = find_model(settings, model, root)
+        checkpoint = find_model(grid, settings, model, root)
         say(f"{checkpoint.name}: {sum(path.stat().st_size for path in checkpoint.weights) / 1e9:.1f} GB ready")
     except UserError as error:
         remedy = f"Or: get https://huggingface.co/{settings.model} into a folder so named, and pass it as --model."

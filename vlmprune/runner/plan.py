@@ -43,7 +43,7 @@ class Cell:
 class Plan:
     """The cells of a table, dense first. Datasets are named here, and read only by `load`."""
 
-    def __init__(self, table: int | str, options: TableOptions) -> None:
+    def __init__(self, table: int | str, options: TableOptions, scored: bool = True) -> None:
         at_least(1, seeds=options.seeds, limit=options.limit)
         self.options = options
         self.grid: Grid = find_grid(table)
@@ -56,8 +56,8 @@ class Plan:
         methods = table_methods(self.grid, options, self.protocol.name)
         self.pruning = Runtime.choose(options.device, options.dtype or "float32")
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
-        self.datasets = task_datasets(self.profile)
-        self.checkpoint: Checkpoint = find_model(self.profile, options.model, self.root)
+        self.datasets = task_datasets(self.profile) if scored else {}
+        self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
         self.shapes: Adapter = skeleton(self.checkpoint)
         if setup.resolution and self.shapes.resizable:
             self.checkpoint = replace(self.checkpoint, resolution=setup.resolution)
@@ -109,10 +109,14 @@ class Plan:
         return Task.build(find_task(name), source, self.protocol, options)
 
 
-def find_model(profile: Profile, model: str | Path | None, root: Path | None) -> Checkpoint:
-    """The user's model, or else the profile's. A weights file is taken to be of the profile's architecture."""
+def find_model(grid: Grid, profile: Profile, model: str | Path | None, root: Path | None) -> Checkpoint:
+    """The user's model, or else the profile's. A weights file is taken to be of the paper's architecture."""
     if model is None and profile.arch:
         model = Path(root or "DATA", profile.model)
         if not model.is_file():
             raise UserError(f"Get {profile.address} into {model.parent}, for --data DATA; or give its path as --model.")
-    return locate(model or profile.model, profile.arch if Path(model or "").is_file() else None)
+    if not Path(model or "").is_file():
+        return locate(model or profile.model)
+    if (arch := grid.profile("paper").arch) is None:
+        raise UserError(f"{model} is a file. This table's --model is a folder, a hub id or open_clip:NAME/TAG.")
+    return locate(model or "", arch)

@@ -4,8 +4,10 @@ import time
 
 import torch
 
+from vlmprune.core.definitions import find_task
 from vlmprune.data.calibration import draw
 from vlmprune.eval.task import Task
+from vlmprune.models.abilities import Matcher
 from vlmprune.pruning.memory import plan_memory
 from vlmprune.pruning.method import Job
 from vlmprune.runner.plan import Plan
@@ -57,12 +59,16 @@ def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
         images = len(tasks[name].images) if name in tasks else plan.items(name) or dataset.split.rows or 0
         classes = dataset.definition.classes
         guess = 5 * images if classes is None else 1000 if isinstance(classes, str) else len(classes)
-        scoring += vision * images + text * (len(tasks[name].texts) if name in tasks else guess)
+        texts = len(tasks[name].texts) if name in tasks else guess
+        scoring += vision * images + text * texts
+        if isinstance(plan.shapes, Matcher) and find_task(name).kind == "retrieval":
+            pairs = min((plan.protocol.rerank or find_task(name).rerank) * (images + texts), images * texts)
+            scoring += vision * images + text * pairs
     calibrated = [(cell.job, cell.draw) for cell in plan.cells if cell.draw]
-    passes = sum(_passes(job, pairs.samples) for job, pairs in calibrated)
+    passes = sum(_passes(job, drawn.samples) for job, drawn in calibrated)
     probes = {
-        (str(job.method.describe()[0]["allocation"]), pairs): _probe_passes(plan, job, pairs.samples)
-        for job, pairs in calibrated
+        (str(job.method.describe()[0]["allocation"]), drawn): _probe_passes(plan, job, drawn.samples)
+        for job, drawn in calibrated
     }
     pruning = (passes + sum(probes.values())) * (vision + text)
     return (len(plan.cells) * scoring / _rate(plan, plan.scoring.dtype) + pruning / _rate(plan, "float32")) / EFFICIENCY
