@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.kernels import computing
 
 Kind = Literal["attention", "cross-attention", "mlp"]
 KINDS: tuple[str, ...] = get_args(Kind)
@@ -98,7 +99,7 @@ class Adapter(ABC):
         return wanted
 
     def precision(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        return computing(self.device, self.dtype)
 
     @abstractmethod
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vlmprune.core.errors import UserError
+from vlmprune.models.kernels import linear
 
 GRAM_TILE = 256
 MAX_DAMPING = 10
@@ -40,9 +41,10 @@ class Statistics:
         self.samples += samples
         self.tokens += len(x)
         if self.upper_gram is not None:
-            for start in range(0, x.shape[1], GRAM_TILE):
+            channels = x.T.contiguous()
+            for start in range(0, len(channels), GRAM_TILE):
                 rows = slice(start, start + GRAM_TILE)
-                self.upper_gram[rows, start:].addmm_(x[:, rows].T, x[:, start:])
+                self.upper_gram[rows, start:] += linear(channels[rows], channels[start:])
 
     @property
     def variance(self) -> Tensor:

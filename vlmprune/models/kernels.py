@@ -1,0 +1,44 @@
+"""Float32 products on a CPU, through the faster of the two libraries that PyTorch ships.
+
+PyTorch gives them to MKL, which does not use AVX-512 on AMD's processors. oneDNN does, at the same precision.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """input · weightᵀ + bias, as `torch.nn.functional.linear`."""
+    tensors = [input, weight] if bias is None else [input, weight, bias]
+    plain = all(t.is_cpu and t.dtype == torch.float32 and t.numel() and t.layout == torch.strided for t in tensors)
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)  # this operator has no gradient
+    if ONEDNN and plain and not tracked and input.dim() > 1:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
+        return product
+    return functional.linear(input, weight, bias)
+
+
+class _FastLinear(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return (linear if func is functional.linear else func)(*args, **(kwargs or {}))
+
+
+@contextmanager
+def computing(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Run a model's passes in `dtype`."""
+    exact = dtype == torch.float32
+    with (
+        torch.autocast(device.type, dtype, enabled=not exact),
+        _FastLinear() if ONEDNN and exact and device.type == "cpu" else nullcontext(),
+    ):
+        yield
