@@ -133,7 +133,7 @@ def test_an_existing_output_survives(clip, captioned, monkeypatch):
         ("--method=wanda --sparsity=.5 --calib=nowhere", "neither a file, a folder nor a dataset"),
         ("--method=wanda --sparsity=.5 --device=tpu", "no device 'tpu'"),
         ("--method=wanda --sparsity=.5 --dtype=int8", "Unknown dtype"),
-        ("--method=porta --sparsity=.5 --set=allocation.alhpa=2", "unknown key 'alhpa' (known keys: alpha)"),
+        ("--method=porta --sparsity=.5 --set=allocation.alhpa=2", "unknown key 'alhpa' (known keys: alpha, centred)"),
         ("--method=porta --sparsity=.5 --set=allocation.alpha=-2", "alpha: Input should be greater"),
         ("--method=wanda --sparsity=.5 --calib=cifar10", "write cifar10/test"),
         ("--method=mine/porta.yaml --sparsity=.5", "a built-in method's name"),

@@ -19,8 +19,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input · weightᵀ + bias, as `torch.nn.functional.linear`."""
     tensors = [input, weight] if bias is None else [input, weight, bias]
     plain = all(t.is_cpu and t.dtype == torch.float32 and t.numel() and t.layout == torch.strided for t in tensors)
+    usual = input.dim() > 1 and weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
     tracked = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)  # this operator has no gradient
-    if ONEDNN and plain and not tracked and input.dim() > 1:
+    if ONEDNN and plain and usual and not tracked:
+        bias = None if bias is None else bias.contiguous()  # the operator ignores its strides
         product: Tensor = torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
         return product
     return functional.linear(input, weight, bias)

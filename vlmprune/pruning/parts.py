@@ -73,10 +73,9 @@ class Part:
     @property
     def code(self) -> str:
         """Covers its own file and those of the functions that it imports."""
-        used = [self.function, *(each for each in self.function.__globals__.values() if inspect.isfunction(each))]
-        return digest_files(
-            path for path in sorted({Path(each.__code__.co_filename) for each in used}) if path.is_file()
-        )
+        used = [self.function, *self.function.__globals__.values()]
+        paths = {Path(each.__code__.co_filename) for each in used if inspect.isfunction(each)}
+        return digest_files(path for path in sorted(paths) if path.is_file())
 
 
 @needs("weights")

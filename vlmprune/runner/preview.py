@@ -8,6 +8,7 @@ from vlmprune.core.definitions import find_task
 from vlmprune.data.calibration import draw
 from vlmprune.eval.task import Task
 from vlmprune.models.abilities import Matcher
+from vlmprune.models.kernels import linear
 from vlmprune.pruning.memory import plan_memory
 from vlmprune.pruning.method import Job
 from vlmprune.runner.plan import Plan
@@ -96,6 +97,6 @@ def _rate(plan: Plan, dtype: str) -> float:
     times: list[float] = []
     while len(times) < 4 and sum(times) < 1:
         start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        linear(matrix, matrix)[0, 0].item()
         times.append(time.perf_counter() - start)
     return 2 * size**3 / min(times)
