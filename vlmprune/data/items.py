@@ -24,6 +24,7 @@ class Question:
     subject: str = ""
     grade: int | None = None
     answer_type: str = ""
+    category: str = ""
 
 
 def no_image() -> bytes:

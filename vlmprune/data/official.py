@@ -110,6 +110,20 @@ def _vqa(folder: Path, split: str) -> Source | None:
         return replace(source, answers=[answer.strip() for answer in content])
 
 
+def _pope(folder: Path, split: str) -> Source | None:
+    paths = {category: folder / f"coco_pope_{category}.json" for category in ("random", "popular", "adversarial")}
+    if not paths["random"].exists():
+        return None
+    rows = []
+    for category, path in paths.items():
+        with _annotations(path, lines=True) as entries:
+            rows += [
+                {"image": f"val2014/{e['image']}", "question": e["text"], "answer": e["label"], "category": category}
+                for e in entries
+            ]
+    return gather(paths["random"], rows)
+
+
 def _visual_genome(folder: Path, split: str) -> Source | None:
     """Images with their regions' phrases. All that are also COCO's are left out, as benchmarks draw on those."""
     path = folder / "region_descriptions.json"
@@ -132,10 +146,11 @@ def _visual_genome(folder: Path, split: str) -> Source | None:
 
 
 @contextmanager
-def _annotations(path: Path, keep: str | None = None) -> Iterator[Any]:
+def _annotations(path: Path, keep: str | None = None, lines: bool = False) -> Iterator[Any]:
     """A JSON file, which is blamed if the block finds another structure. Records shrink to their `keep`, if any."""
     try:
-        yield json.loads(read_text(path), object_hook=lambda record: record.get(keep, record))
+        text, parse = read_text(path), partial(json.loads, object_hook=lambda record: record.get(keep, record))
+        yield [parse(line) for line in text.split("\n") if line.strip()] if lines else parse(text)
     except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{path} is not the official annotation file ({error!r}). Download it again.") from error
 
@@ -149,6 +164,7 @@ LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
     "flickr30k": partial(_captions, "flickr30k_{}.json", "dataset_flickr30k.json", "flickr30k-images"),
     "scienceqa": _scienceqa,
     "vqav2": _vqa,
+    "pope": _pope,
     "visual-genome": _visual_genome,
 }
-ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "visual-genome")  # their files' names give them away
+ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "pope", "visual-genome")  # their files' names give them away

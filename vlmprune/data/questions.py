@@ -21,6 +21,7 @@ QUESTION_ROLES = {  # the names that a column may have, the preferred one first
     "subject": ("subject",),
     "grade": ("grade",),
     "answer_type": ("answer_types", "answer_type"),
+    "category": ("categories", "category"),
     "image_id": ("image_id",),
 } | {letter: tuple(f"{stem}{letter.lower()}" for stem in ("", "option_", "choice_")) for letter in LETTERS}
 Cells = Mapping[str, Any]
@@ -91,6 +92,7 @@ def _question(cells: Cells) -> Question:
         has_lecture=bool(_text(cells.get("lecture"))),
         subject=plain_name(_text(cells.get("subject"))),
         grade=_whole(_text(cells.get("grade")).lower().removeprefix("grade")),
+        category=plain_name(_text(cells.get("category"))),
         answer_type=plain_name(_text(cells.get("answer_type"))),
     )
 

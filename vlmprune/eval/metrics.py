@@ -1,6 +1,7 @@
 """Scores with 95% intervals over the test items."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Z = 1.959964
+RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def mean(*groups: Array, lowest: float, highest: float) -> Metric:
     variance = sum(group.var(ddof=1) / len(group) if len(group) > 1 else np.inf for group in groups)
     radius = Z * float(np.sqrt(variance)) / len(groups)
     return Metric(value, max(value - radius, lowest), min(value + radius, highest), sum(map(len, groups)))
+
+
+def bootstrap(score: Callable[[Array], Any], counts: Array, n: int) -> Metric:
+    """A percentage that follows from counts summed over images, with an interval from drawing the images again."""
+    random = np.random.RandomState(0)  # unlike NumPy's newer generators, it never changes
+    draws = [score(counts[random.randint(len(counts), size=len(counts))].sum(0)) for _ in range(RESAMPLES)]
+    low, high = np.percentile(draws, [2.5, 97.5]) if len(counts) > 1 else (0, 100)
+    return Metric(float(score(counts.sum(0))), float(low), float(high), n)
 
 
 def mean_cosine(*groups: Array) -> Metric:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vlmprune.eval.metrics import Array, Metric, mean
+from vlmprune.eval.metrics import Array, Metric, bootstrap, mean
 
 Words = tuple[str, ...]
 ORDERS = (1, 2, 3, 4)
 SIGMA = 6  # of CIDEr-D's penalty on a difference in length
-RESAMPLES = 1000
 
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _CLITIC = re.compile(r"(?<=\w)(n't|'(?:s|m|d|re|ve|ll))\b|(?<=\bcan)(not)\b")
@@ -53,10 +52,7 @@ def cider(written: Sequence[Words], references: Sequence[Sequence[Words]]) -> Me
 def bleu(written: Sequence[Words], references: Sequence[Sequence[Words]]) -> Metric:
     """Over the whole set, with a bootstrap interval over images."""
     counts = np.array([_bleu_counts(*pair) for pair in zip(written, references, strict=True)])
-    random = np.random.RandomState(0)  # unlike NumPy's newer generators, it never changes
-    draws = [_bleu(counts[random.randint(len(counts), size=len(counts))].sum(0)) for _ in range(RESAMPLES)]
-    low, high = np.percentile(draws, [2.5, 97.5]) if len(counts) > 1 else (0, 100)
-    return Metric(_bleu(counts.sum(0)), float(low), float(high), len(counts))
+    return bootstrap(_bleu, counts, len(counts))
 
 
 def _grams(words: Words, order: int) -> Counter[Words]:

@@ -1,18 +1,28 @@
 """Tasks in which a model replies in words."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Item, Source
 from vlmprune.eval.metrics import Array, Metric, mean_cosine, percent
+from vlmprune.eval.subject import Subject
 from vlmprune.eval.task import Outputs, Task
+from vlmprune.models.abilities import Decoding
 
 
 class Replying(Task):
     """Its outputs are each `reply`, and the `state` that the reply began from."""
+
+    items: Sequence[Item]  # this and the next have an entry for each of `texts`
+    digests: Sequence[str]
+    decoding = Decoding()
+
+    def run(self, subject: Subject) -> Outputs:
+        return subject.answer(self.items, self.digests, self.texts, self.decoding, self.title)
 
     @abstractmethod
     def parse(self, outputs: Outputs) -> Sequence[object]:
@@ -37,3 +47,12 @@ def images_by_question(source: Source) -> tuple[list[Item], list[str]]:
 
 def distinct_images(digests: Sequence[str]) -> list[str]:
     return [image for image in dict.fromkeys(digests) if image]
+
+
+def image_numbers(digests: Sequence[str]) -> Array:
+    """Questions about one image succeed or fail together. One without an image stands alone."""
+    return np.unique([image or str(at) for at, image in enumerate(digests)], return_inverse=True)[1]
+
+
+def commonest(replies: Iterable[str]) -> list[str]:
+    return [reply for reply, _ in Counter(replies).most_common(5)]

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections import Counter
 from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
@@ -15,8 +14,8 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Item, Question, Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, distinct_images, images_by_question
-from vlmprune.eval.subject import ABILITIES, Subject
+from vlmprune.eval.replies import Replying, commonest, distinct_images, images_by_question
+from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import Assistant, Decoding
 
@@ -64,9 +63,6 @@ class ScienceQA(Replying):
         rights = [question.right for question in self.questions]
         self.fingerprint = digest(self.digests, self.texts, self.decoding.instruction, rights, self.categories)
 
-    def run(self, subject: Subject) -> Outputs:
-        return subject.answer(self.items, self.digests, self.texts, self.decoding, self.title)
-
     def parse(self, outputs: Outputs) -> list[int | None]:
         read = released_choice if self.released else choice
         return [read(reply, question.choices) for reply, question in zip(outputs["reply"], self.questions, strict=True)]
@@ -81,8 +77,8 @@ class ScienceQA(Replying):
         return metrics | {"unparsed": percent(np.array([each is None for each in chosen]))}
 
     def unparsed_examples(self, outputs: Outputs) -> list[str]:
-        replies = (reply for reply, each in zip(outputs["reply"], self.parse(outputs), strict=True) if each is None)
-        return [reply for reply, _ in Counter(replies).most_common(5)]
+        chosen = zip(outputs["reply"], self.parse(outputs), strict=True)
+        return commonest(reply for reply, each in chosen if each is None)
 
 
 def categories(question: Question, has_image: bool, released: bool) -> dict[str, bool]:

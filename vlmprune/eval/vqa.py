@@ -12,8 +12,8 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, distinct_images, images_by_question
-from vlmprune.eval.subject import ABILITIES, Subject
+from vlmprune.eval.replies import Replying, distinct_images, image_numbers, images_by_question
+from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import Answerer, Decoding
 
@@ -61,9 +61,6 @@ class VQA(Replying):
         expected = [(question.answers, question.answer_type) for question in self.questions]
         self.fingerprint = digest(self.digests, self.texts, INSTRUCTION, expected, self.decoding.candidates)
 
-    def run(self, subject: Subject) -> Outputs:
-        return subject.answer(self.items, self.digests, self.texts, self.decoding, self.title)
-
     def parse(self, outputs: Outputs) -> list[str]:
         return [normalise(reply) for reply in outputs["reply"]]
 
@@ -71,7 +68,7 @@ class VQA(Replying):
         credits = np.array(
             [credit(*pair) for pair in zip(outputs["reply"], (q.answers for q in self.questions), strict=True)]
         )
-        images = np.unique([image or str(at) for at, image in enumerate(self.digests)], return_inverse=True)[1]
+        images = image_numbers(self.digests)
         types = np.array([re.sub(r"\W+", "_", question.answer_type) for question in self.questions])
         return {"accuracy": percent(credits, clusters=images)} | {
             f"accuracy_{name}": percent(credits[types == name], clusters=images[types == name])

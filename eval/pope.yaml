@@ -1,0 +1,3 @@
+title: POPE
+kind: pope
+dataset: pope
