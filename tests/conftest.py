@@ -18,9 +18,11 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from vlmprune import UserError, cli
+from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.models.checkpoint import locate
 
 SLICES = os.environ.get("VLMPRUNE_DATA")
+ONE_SHOT = [name for name, recipe in map(find_recipe, builtin_recipes()) if any("score" in s for s in recipe.steps)]
 SIGLIP = "google/siglip-base-patch16-224"
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8}

@@ -8,7 +8,7 @@ import pytest
 import tiny_blip
 import torch
 import transformers
-from conftest import picture
+from conftest import ONE_SHOT, picture
 from tiny_blip import DEC, ENC, SEP
 
 import vlmprune
@@ -16,7 +16,6 @@ from vlmprune import UserError
 from vlmprune.core.budget import parse_sparsity
 from vlmprune.core.cache import Cache
 from vlmprune.core.protocol import STANDARD
-from vlmprune.core.recipe import builtin_recipes
 from vlmprune.data.calibration import draw
 from vlmprune.data.sources import open_source
 from vlmprune.models import blip_decoding
@@ -176,7 +175,7 @@ def test_every_matrix_moves_its_towers_loss(folders, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("method", [name for name in builtin_recipes() if name != "dense"])
+@pytest.mark.parametrize("method", ONE_SHOT)
 def test_every_method_meets_its_budget(folders, pairs, kind, method):
     assert pruned(load(folders[kind]), method, pairs).sparsity == pytest.approx(0.5, abs=0.02)
 

@@ -8,7 +8,7 @@ import pytest
 import tiny_chat
 import torch
 import transformers
-from conftest import needs_hub, picture
+from conftest import ONE_SHOT, needs_hub, picture
 from PIL import Image, ImageOps
 
 import vlmprune
@@ -16,7 +16,6 @@ from vlmprune import UserError
 from vlmprune.core.budget import Budget
 from vlmprune.core.cache import Cache
 from vlmprune.core.protocol import PUBLISHED, STANDARD
-from vlmprune.core.recipe import builtin_recipes
 from vlmprune.data.calibration import draw
 from vlmprune.data.sources import open_source
 from vlmprune.models.abilities import CAPTION_REQUEST, Decoding, Request
@@ -185,7 +184,7 @@ def test_every_method_meets_its_budget(chat, protocol, captioned):
     pairs = draw(open_source(captioned), 2, 0, protocol)
     model = vlmprune.load(chat, device="cpu")
     dense = [layer.weight.clone() for layer in model.layers]
-    for method in builtin_recipes().keys() - {"dense"}:
+    for method in ONE_SHOT:
         for layer, weight in zip(model.layers, dense, strict=True):
             layer.weight.copy_(weight)
         pruned = prune(model, method, pairs, protocol.name)
@@ -207,8 +206,8 @@ def test_counted_padding_does_not_depend_on_the_batch_size(chat, captioned):
 def test_saving_memory_changes_neither_statistics_nor_loss(chat, pairs, monkeypatch):
     model, found = vlmprune.load(chat, device="cpu"), []
     for kept, images in ((1e9, 999), (0, 1)):
-        monkeypatch.setattr("vlmprune.models.chat.KEPT_BYTES", kept)
-        monkeypatch.setattr("vlmprune.models.chat.LOSS_IMAGES", images)
+        monkeypatch.setattr("vlmprune.models.chat_calibration.KEPT_BYTES", kept)
+        monkeypatch.setattr("vlmprune.models.chat_calibration.LOSS_IMAGES", images)
         context = Context(model, list(model.towers.values()), pairs, 4, Cache(None), "")
         terms = model.losses("language", context.batch(pairs))
         found.append((len(terms), sum(term.run() for term in terms), context.dense_moments()[model.layers[-1]].squares))

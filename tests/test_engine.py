@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from conftest import SIGLIP, needs_hub
+from conftest import ONE_SHOT, SIGLIP, needs_hub
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,7 +15,6 @@ from vlmprune.baselines.ecoflap import share_out
 from vlmprune.core.budget import Budget, parse_pattern
 from vlmprune.core.cache import Cache
 from vlmprune.core.protocol import STANDARD
-from vlmprune.core.recipe import builtin_recipes
 from vlmprune.core.registry import REGISTRY
 from vlmprune.data.calibration import draw
 from vlmprune.data.sources import open_source
@@ -28,7 +27,6 @@ from vlmprune.pruning.method import Job, Method, Pruner
 from vlmprune.pruning.probes import direction, loss_slopes
 from vlmprune.pruning.statistics import Statistics
 
-METHODS = [name for name in builtin_recipes() if name != "dense"]
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
 
@@ -176,7 +174,7 @@ def test_a_sweep_starts_from_dense_weights_and_calibrates_once(clip, pairs, tmp_
     assert len(passes) == 3  # ten pairs in batches of four
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ONE_SHOT)
 def test_every_method_meets_its_budget(family, method, pairs):
     changes = {"allocation.samples": 2} if method == "ecoflap" else None
     zeros = weights_after(family, method, Budget(0.5), pairs, changes=changes) == 0
@@ -262,7 +260,7 @@ def test_allocations_spend_their_budget_exactly(layers, sparsity):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ONE_SHOT)
 def test_a_gpu_prunes_as_the_cpu_does(family, method, pairs):
     cpu, gpu = (weights_after(family, method, Budget(0.5), pairs, device=device) == 0 for device in ("cpu", "cuda"))
     assert (cpu == gpu).double().mean() > 0.98

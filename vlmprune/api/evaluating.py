@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vlmprune.core.cache import Cache
 from vlmprune.core.definitions import find_task
+from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError, at_least
 from vlmprune.core.files import read_lines
 from vlmprune.core.protocol import find_protocol
@@ -81,7 +82,8 @@ def evaluate(
     built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
     store = Cache(Path(cache) if cache else None)
     outputs, *dense = (
-        built.run(Subject(each.digest, partial(load_model, each, runtime), runtime, store)) for each in checkpoints
+        built.run(Subject(digest(c.digest, s.code), partial(load_model, c, runtime), runtime, store))
+        for c, s in zip(checkpoints, shapes, strict=True)
     )
     metrics = built.measure(outputs, dense[0] if dense else None)
     return Evaluation(

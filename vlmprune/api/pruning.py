@@ -3,20 +3,20 @@
 import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from vlmprune.api.calibrating import calibration
 from vlmprune.core import __version__
-from vlmprune.core.budget import parse_pattern, parse_sparsity
+from vlmprune.core.budget import Budget, parse_flops, parse_pattern, parse_sparsity
 from vlmprune.core.cache import Cache
 from vlmprune.core.errors import UserError, at_least
 from vlmprune.core.files import make_folder, read_text, swap_folder
 from vlmprune.core.progress import say
 from vlmprune.core.protocol import find_protocol
-from vlmprune.data.calibration import draw
-from vlmprune.data.sources import open_source
 from vlmprune.models.base import KINDS
 from vlmprune.models.checkpoint import RECORD, locate
 from vlmprune.models.loading import Runtime, library_versions, load_model, skeleton
@@ -30,7 +30,9 @@ def prune(
     *,
     sparsity: float | str | None = None,
     pattern: str | None = None,
-    calib: str | Path = "coco/calib",
+    flops: float | str | None = None,
+    calib: str | Path | None = None,
+    task: str | None = None,
     samples: int | None = None,
     seed: int = 0,
     towers: Sequence[str] | None = None,
@@ -48,9 +50,11 @@ def prune(
 
     Unfinished work is kept in `<out>.partial`, so the same call resumes after a kill. `out` changes only on success.
     """
-    if (sparsity is None) == (pattern is None):
-        raise UserError("Give exactly one of --sparsity (such as 0.5) and --pattern (such as 2:4).")
-    budget = parse_pattern(str(pattern)) if sparsity is None else parse_sparsity(sparsity)
+    budget = _budget(sparsity, pattern, flops)
+    if budget.flops and (towers or layers):
+        raise UserError("--towers and --layers choose weights, but --flops removes tokens. Leave them out.")
+    if task and not budget.flops:
+        raise UserError("--task gives the prompts on which --flops is counted. Weights are calibrated on --calib.")
     at_least(1, samples=samples, batch_size=batch_size)
     rules = find_protocol(protocol)
     recipe = Method.read(method, protocol, settings)
@@ -60,17 +64,15 @@ def prune(
     earlier = _earlier_record(out, checkpoint.file or checkpoint.folder)
     make_folder(out.parent)
     shapes = skeleton(checkpoint)
-    source = open_source(calib, "calib") if recipe.reads_data(budget) else None
-    pairs = draw(source, samples, seed, rules) if source else None
+    job = Job(checkpoint, runtime, recipe, budget, _names(towers or shapes.towers), None, _names(layers or KINDS))
+    job.check(shapes)
     notes = list(shapes.notes)
-    if source and pairs and pairs.texts and not source.captioned and not source.questioned:
-        notes.append(f"{pairs.name} has no captions, so text is calibrated on {len(set(pairs.texts))} class prompts")
-    if pairs and samples is None and len(pairs) < rules.calibration_samples:
-        notes.append(f"{pairs.name} has only {len(pairs)} images; {rules.calibration_samples} are usual")
-    if pairs and pairs.texts is None and towers is None and "vision" in shapes.towers:
-        towers = ["vision"]
-        notes.append(f"only the vision tower is pruned, as {pairs.name} has neither captions nor named classes")
-    job = Job(checkpoint, runtime, recipe, budget, _names(towers or shapes.towers), pairs, _names(layers or KINDS))
+    if recipe.reads_data(budget):
+        pairs = calibration(shapes, budget, rules, calib, task, samples, seed, notes)
+        job = replace(job, calibration=pairs)
+        if pairs.texts is None and towers is None and "vision" in shapes.towers:
+            job = replace(job, towers=("vision",))
+            notes.append(f"only the vision tower is pruned, as {pairs.name} has neither captions nor named classes")
     job.check(shapes)
     for note in notes:
         say(f"Note: {note}.")
@@ -95,6 +97,13 @@ def prune(
     return record
 
 
+def _budget(sparsity: float | str | None, pattern: str | None, flops: float | str | None) -> Budget:
+    options = (parse_sparsity, sparsity), (parse_pattern, pattern), (parse_flops, flops)
+    if len(given := [(parse, str(value)) for parse, value in options if value is not None]) != 1:
+        raise UserError("Give exactly one of --sparsity (such as 0.5), --pattern (such as 2:4) and --flops.")
+    return given[0][0](given[0][1])
+
+
 def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
@@ -114,7 +123,8 @@ def _run(job: Job, work: Path, protocol: str, notes: list[str]) -> dict[str, Any
         "steps": job.method.describe(),
         "budget_kind": job.budget.kind,
         "ratio": job.budget.ratio,
-        "achieved": pruned.sparsity,
+        "achieved": pruned.achieved,
+        "cost": pruned.costs or None,
         "towers": {name: {"weights": size, "zeros": pruned.zeros[name]} for name, size in pruned.sizes.items()},
         "layers": sorted({layer.kind for tower in job.select(adapter) for layer in tower.layers}),
         "resolution": job.checkpoint.resolution,

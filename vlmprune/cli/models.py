@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -23,8 +25,10 @@ def prune(
     out: Annotated[Path, Option(help="The folder for the pruned model.")],
     sparsity: Annotated[str | None, Option(help="The share of prunable weights to remove: 0.5 or 50%.")] = None,
     pattern: Annotated[str | None, Option(metavar="N:M", help="Remove N of every M weights, such as 2:4.")] = None,
-    calib: Annotated[str, Option(metavar="SOURCE", help=SOURCE)] = "coco/calib",
-    samples: Annotated[int | None, Option(help="Calibration pairs. Default: 128, or all if there are fewer.")] = None,
+    flops: Annotated[str | None, Option(help="The share of a chat model's prefill MACs to remove.")] = None,
+    calib: Annotated[str | None, Option(metavar="SOURCE", help=f"{SOURCE} Default: coco/calib, or the task's.")] = None,
+    task: Annotated[str | None, Option(help="Count --flops on this task's prompts.")] = None,
+    samples: Annotated[int | None, Option(help="Calibration pairs. Default: up to 128, or 8 with --flops.")] = None,
     seed: Annotated[int, Option(help="Chooses the calibration pairs.")] = 0,
     towers: Annotated[str | None, Option(metavar="A,B", help="Such as vision. Default: all.")] = None,
     layers: Annotated[str | None, Option(metavar="A,B", help="attention, cross-attention, mlp. Default: all.")] = None,
@@ -49,7 +53,9 @@ def prune(
             out,
             sparsity=sparsity,
             pattern=pattern,
+            flops=flops,
             calib=calib,
+            task=task,
             samples=samples,
             seed=seed,
             towers=split(towers, "--towers"),
@@ -67,11 +73,28 @@ def prune(
         print(json.dumps(record, indent=2))
         return
     print(f"Pruned {record['model']} with {record['method']} into {out}")
-    for name, tower in record["towers"].items():
-        print(f"  {name}: {tower['zeros'] / tower['weights']:.2%} of {tower['weights']:,} prunable weights are zero")
+    print(*(_tokens(record) if record["budget_kind"] == "flops" else _weights(record)), sep="\n")
     for note in record["notes"]:
         print(f"Note: {note}.")
-    print("Zeros take as much space and time as other weights, unless the runtime that loads them exploits them.")
+
+
+def _weights(record: dict[str, Any]) -> Iterator[str]:
+    for name, tower in record["towers"].items():
+        yield f"  {name}: {tower['zeros'] / tower['weights']:.2%} of {tower['weights']:,} prunable weights are zero"
+    yield "Zeros take as much space and time as other weights, unless the runtime that loads them exploits them."
+
+
+def _tokens(record: dict[str, Any]) -> Iterator[str]:
+    dense, pruned = record["cost"]["dense"], record["cost"]["pruned"]
+    for key, name in ("prefill_macs", "language tower's prefill"), ("model_macs", "with the vision tower"):
+        before, after = dense[key] / 1e9, pruned[key] / 1e9
+        yield f"  {name}: {before:.4g} to {after:.4g} GMACs a prompt, {1 - after / before:.1%} fewer"
+    stages = []
+    for tokens, run in groupby(enumerate(pruned["tokens_by_layer"]), key=lambda layer: layer[1]):
+        first, *later = (index for index, _ in run)
+        stages.append(f"{tokens:g} in " + (f"layers {first} to {later[-1]}" if later else f"layer {first}"))
+    yield f"  tokens: {', '.join(stages)}; dense {dense['tokens_by_layer'][0]:g}"
+    yield "The weights are unchanged. vlmprune.load and `vlmprune eval` drop the tokens; plain transformers does not."
 
 
 def evaluate(
@@ -120,4 +143,4 @@ def evaluate(
         low, high = result.intervals[name]
         print(f"  {name:<16}{value:>7.{digits}f}  ({low:.{digits}f} to {high:.{digits}f})")
     if result.unparsed:
-        print(f"Unparsed replies count as wrong. Some of them: {', '.join(map(repr, result.unparsed[:5]))}")
+        print(f"Some of the unparsed replies: {', '.join(map(repr, result.unparsed[:5]))}")

@@ -9,14 +9,15 @@ from vlmprune.core.errors import UserError
 
 @dataclass(frozen=True)
 class Budget:
-    """A share of weights to remove, anywhere or as `pattern[0]` in each run of `pattern[1]`."""
+    """A share of weights to remove, anywhere or as `pattern[0]` in each run of `pattern[1]`; or one of MACs."""
 
     ratio: float
     pattern: tuple[int, int] | None = None
+    flops: bool = False
 
     @property
     def kind(self) -> str:
-        return "{}:{}".format(*self.pattern) if self.pattern else "sparsity"
+        return "{}:{}".format(*self.pattern) if self.pattern else "flops" if self.flops else "sparsity"
 
     def __str__(self) -> str:
         return self.kind if self.pattern else f"{100 * self.ratio:g}%"
@@ -26,16 +27,24 @@ DENSE = Budget(0.0)
 
 
 def parse_sparsity(value: float | str) -> Budget:
+    return Budget(_share(value, "sparsity", "weights"))
+
+
+def parse_flops(value: float | str) -> Budget:
+    return Budget(_share(value, "FLOPs budget", "multiply-accumulates"), flops=True)
+
+
+def _share(value: float | str, name: str, things: str) -> float:
     """Read `0.6` or `60%`."""
     text = str(value).strip()
     try:
         ratio = float(Decimal(text.removesuffix("%")) / (100 if text.endswith("%") else 1))
     except InvalidOperation as error:
-        raise UserError(f"'{text}' is not a sparsity. Write it as 0.6 or 60%.") from error
+        raise UserError(f"'{text}' is not a {name}. Write it as 0.6 or 60%.") from error
     if not 0 < ratio < 1:
         guess = f" For {ratio:g} percent, write {ratio / 100:g} or {ratio:g}%." if 1 < ratio < 100 else ""
-        raise UserError(f"A sparsity is the share of weights removed, above 0 and below 1, not {text}.{guess}")
-    return Budget(ratio)
+        raise UserError(f"A {name} is the share of {things} removed, above 0 and below 1, not {text}.{guess}")
+    return ratio
 
 
 def parse_pattern(text: str) -> Budget:

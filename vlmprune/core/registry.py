@@ -6,7 +6,15 @@ from typing import Any
 from vlmprune.core.errors import unknown
 
 REGISTRY = {
-    "step": {"one-shot": "vlmprune.pruning.oneshot:OneShot"},
+    "step": {"one-shot": "vlmprune.pruning.oneshot:OneShot", "tokens": "vlmprune.pruning.tokens:Tokens"},
+    "token policy": {
+        "fastv": "vlmprune.baselines.fastv:FastV",
+        "pdrop": "vlmprune.baselines.pdrop:PDrop",
+        "dart": "vlmprune.baselines.dart:Dart",
+        "visionzip": "vlmprune.baselines.visionzip:VisionZip",
+        "random": "vlmprune.baselines.controls:Random",
+        "downscale": "vlmprune.baselines.controls:Downscale",
+    },
     "score": {
         "magnitude": "vlmprune.baselines.magnitude:score",
         "wanda": "vlmprune.baselines.wanda:score",
@@ -45,6 +53,7 @@ REGISTRY = {
         "retrieval": "vlmprune.eval.retrieval:Retrieval",
         "scienceqa": "vlmprune.eval.scienceqa:ScienceQA",
         "vqa": "vlmprune.eval.vqa:VQA",
+        "pope": "vlmprune.eval.pope:Pope",
         "captions": "vlmprune.eval.captions:Captions",
     },
 }

@@ -94,6 +94,11 @@ class Adapter(ABC):
     def layers(self) -> list[Layer]:
         return [layer for tower in self.towers.values() for layer in tower.layers]
 
+    @property
+    def code(self) -> str:
+        """A digest of any source outside the adapters that its outputs depend on."""
+        return ""
+
     def batch_size(self, wanted: int, padded: bool = False) -> int:
         """How many pairs to calibrate on at once, where `wanted` plain images would fit."""
         return wanted

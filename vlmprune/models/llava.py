@@ -1,6 +1,7 @@
 """LLaVA-1.5 in transformers' format, prompted and shown images as its authors do it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,8 @@ from vlmprune.core.errors import UserError
 from vlmprune.models.base import Tower
 from vlmprune.models.chat import Chat
 from vlmprune.models.pretrained import ATTENTION, MLP, find_blocks
+from vlmprune.models.sight import Pictures, Sight, watching
+from vlmprune.models.tokens import Tile, TokenPolicy
 
 SYSTEM = (
     "A chat between a curious user and an artificial intelligence assistant. "
@@ -30,7 +33,7 @@ class Llava(Chat):
                 f"{self.checkpoint.name} is a LLaVA of {' and '.join(parts)}, which has no adapter. "
                 "Supported: LLaVA-1.5's, where a Llama reads one layer of CLIP."
             )
-        self.image_size = vision.image_size
+        self.image_size, self.token_size = vision.image_size, vision.patch_size
         self.image_tokens = (vision.image_size // vision.patch_size) ** 2
         blocks = find_blocks(self.model, "model.vision_tower.encoder.layers", ATTENTION + MLP)
         return Tower("vision", blocks[: read % (len(blocks) + 1)], self.image_tokens + 1)
@@ -52,6 +55,23 @@ class Llava(Chat):
         square = Image.new("RGB", (side, side), colour)
         square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
         return square
+
+    def check_policy(self, policy: TokenPolicy) -> None:
+        if self.config.vision_feature_select_strategy != "default":
+            raise UserError(f"{self.checkpoint.name} reads CLIP's class token, so its tokens cannot be pruned.")
+        super().check_policy(policy)
+
+    def _shrink(self, images: Sequence[Image.Image], area: float) -> Pictures:
+        return replace(super()._shrink(images, area), options={"interpolate_pos_encoding": True})
+
+    def _look(self, pictures: Pictures) -> list[Sight]:
+        """Tokens are chosen before the projector, by the class token, which may be chosen itself."""
+        pixels, parts = pictures.inputs["pixel_values"].to(self.device), self.model.model
+        with watching(self.towers["vision"].blocks[-1].module, from_first=True) as looks:
+            output = parts.vision_tower(pixels, output_hidden_states=True, **pictures.options)
+        states = output.hidden_states[self.config.vision_feature_layer]
+        tiles = (Tile(own, seed, True, *look) for own, seed, look in zip(states, pictures.seeds, looks, strict=True))
+        return [Sight(self._frame(pictures, i), [tile], parts.multi_modal_projector) for i, tile in enumerate(tiles)]
 
     @cached_property
     def _placeholder(self) -> str:

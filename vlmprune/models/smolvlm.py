@@ -26,6 +26,7 @@ class Idefics3(Chat):
         side = math.ceil(resolution / self.image_size) if resolution else TILES_PER_SIDE
         self.tiles = side**2 + (side > 1)
         patches = self.tiles * (self.image_size // self.config.vision_config.patch_size) ** 2
+        self.token_size = self.config.vision_config.patch_size * self.config.scale_factor
         self.image_tokens = patches // self.config.scale_factor**2
         return Tower("vision", find_blocks(self.model, "model.vision_model.encoder.layers", ATTENTION + MLP), patches)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -24,6 +25,7 @@ class Context:
     cache: Cache
     state: str  # a digest of the weights as this step finds them, of the layers to prune, and of the calibration pairs
     notes: list[str] = field(default_factory=list)  # what a reader of the results should know
+    costs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `dense` and `pruned`, if a step has counted MACs
     _feeds: dict[bool, list[Feeds]] = field(default_factory=dict)
     _moments: dict[str, list[BlockStatistics]] = field(default_factory=dict)
 

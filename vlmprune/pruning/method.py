@@ -28,7 +28,7 @@ class Step(Protocol):
     def code(self) -> str: ...
     def describe(self) -> dict[str, Any]: ...
     def needs(self, budget: Budget) -> set[Need]: ...
-    def check(self, layers: list[Layer], budget: Budget) -> None: ...
+    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None: ...
     def apply(self, context: Context, budget: Budget) -> None: ...
 
 
@@ -85,20 +85,22 @@ class Job:
         layers = [layer for tower in self.select(shapes) for layer in tower.layers]
         if not layers:
             raise UserError(f"There is no {' or '.join(self.kinds)} layer in {', '.join(self.towers)} to prune.")
+        for step in self.method.steps:
+            step.check(shapes, layers, self.budget)
         if "loss" in self.method.needs(self.budget) and not shapes.has_loss:
             raise UserError(f"{self.method.name} probes a loss, but {self.checkpoint.name} has none. Choose another.")
         if self.calibration is not None and self.calibration.texts is None:
             lack = f"{self.calibration.name} has neither captions nor named classes"
             if "loss" in self.method.needs(self.budget):
                 raise UserError(f"{self.method.name} probes the image-text loss, but {lack}. Give captions.")
+            if self.budget.flops:
+                raise UserError(f"MACs are counted on prompts, but {lack}. Give captions, questions or --task.")
             if "vision" not in shapes.towers:
                 raise UserError(f"{self.checkpoint.name} is calibrated on text, but {lack}. Give captions.")
             if set(self.towers) != {"vision"}:
                 raise UserError(f"Only the vision tower can be pruned: {lack}. Give captions, or --towers vision.")
         if "loss" in self.method.needs(self.budget) and self.calibration is not None and len(self.calibration) < 2:
             raise UserError(f"{self.method.name} probes the loss on batches, which needs at least 2 calibration pairs.")
-        for step in self.method.steps:
-            step.check(layers, self.budget)
 
     def states(self) -> list[str]:
         """A digest of what each step starts from, and last of the result."""
@@ -118,6 +120,14 @@ class Pruned:
     zeros: dict[str, int]  # by tower, over its prunable weights
     sizes: dict[str, int]
     notes: list[str]
+    costs: dict[str, dict[str, Any]]  # `dense` and `pruned`, under a FLOPs budget
+
+    @property
+    def achieved(self) -> float:
+        """In the budget's own terms."""
+        if self.costs:
+            return 1 - self.costs["pruned"]["prefill_macs"] / self.costs["dense"]["prefill_macs"]
+        return self.sparsity
 
     @property
     def sparsity(self) -> float:
@@ -139,12 +149,13 @@ class Pruner:
         towers = job.select(self.model)
         if self._shared is None or self._shared.calibration is not job.calibration:
             self._shared = Context(self.model, towers, job.calibration, job.runtime.batch_size, self.cache, "")
-        notes: list[str] = []
+        context = replace(self._shared, towers=towers, notes=[], costs={})
         for step, state in zip(job.method.steps, job.states(), strict=False):
-            step.apply(replace(self._shared, towers=towers, state=state, notes=notes), job.budget)
+            step.apply(replace(context, state=state), job.budget)
         sizes = {tower.name: sum(layer.weight.numel() for layer in tower.layers) for tower in towers}
         kept = {tower.name: sum(int(layer.weight.count_nonzero()) for layer in tower.layers) for tower in towers}
-        pruned = Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, notes)
-        if job.method.steps and abs(pruned.sparsity - job.budget.ratio) > 0.01:
-            notes.append(f"{pruned.sparsity:.1%} of the weights are zero, not the {job.budget.ratio:.1%} asked for")
+        pruned = Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, context.notes, context.costs)
+        if job.method.steps and not job.budget.flops and abs(pruned.sparsity - job.budget.ratio) > 0.01:
+            asked = job.budget.ratio
+            pruned.notes.append(f"{pruned.sparsity:.1%} of the weights are zero, not the {asked:.1%} asked for")
         return pruned

@@ -15,7 +15,7 @@ from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import track
 from vlmprune.core.schema import Strict, check
-from vlmprune.models.base import Block, Layer
+from vlmprune.models.base import Adapter, Block, Layer
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.parts import Need, Part
 from vlmprune.pruning.statistics import MAX_DAMPING, Statistics
@@ -54,8 +54,10 @@ class OneShot:
     def _block_needs(self) -> set[Need]:
         return {part.need for part in (self.score, self.solver, *self.tower_solvers.values())}
 
-    def check(self, layers: list[Layer], budget: Budget) -> None:
+    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None:
         """Refuse a budget that these shapes cannot take."""
+        if budget.flops:
+            raise UserError("This method zeroes weights, which removes no FLOPs. Give --sparsity or --pattern.")
         for layer in layers:
             if budget.pattern and layer.weight.shape[1] % budget.pattern[1]:
                 raise UserError(

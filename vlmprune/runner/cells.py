@@ -103,7 +103,7 @@ def cell_rows(
             ci_low=round(metric.low, 4),
             ci_high=round(metric.high, 4),
             n=metric.n,
-            achieved=round(pruned.sparsity, 6),
+            achieved=round(pruned.achieved, 6),
             eval_batch=plan.scoring.batch_size,
             code_version=f"{__version__}+{code[:8]}",
             notes="; ".join(pruned.notes),

@@ -1,0 +1,45 @@
+"""One prompt between two layers of a decoder, as a token policy sees it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vlmprune.models.decoding import rotation
+
+
+@dataclass(frozen=True)
+class Prompt:
+    decoder: Any  # a Llama or a Qwen2
+    layer: int  # the next to run
+    hidden: Tensor  # (tokens, width): its input
+    positions: Tensor
+    image: Tensor  # the indices of the image tokens that are left
+    image_size: int  # how many there were at first
+    drop: int  # counts from 1
+    keys: Tensor  # (key heads, tokens, head width): the previous layer's, after RoPE
+    last_input: Tensor  # (width,): the last token as it entered the previous layer
+
+    def attention_before(self) -> Tensor:
+        """What the last token gave each token in the previous layer, averaged over the heads."""
+        return self._attention(self.decoder.layers[self.layer - 1], self.last_input, self.keys)
+
+    def attention_next(self) -> Tensor:
+        """What it would give them in the next layer."""
+        layer = self.decoder.layers[self.layer]
+        keys = self._heads(layer, layer.self_attn.k_proj, self.hidden, self.positions)
+        return self._attention(layer, self.hidden[-1], keys)
+
+    def _attention(self, layer: Any, last: Tensor, keys: Tensor) -> Tensor:
+        query = self._heads(layer, layer.self_attn.q_proj, last[None], self.positions[-1:])
+        grouped = query.reshape(len(keys), -1, keys.shape[-1])  # by the key head that they share
+        with torch.autocast(keys.device.type, enabled=False):
+            return (grouped.float() @ keys.float().mT * layer.self_attn.scaling).softmax(-1).mean((0, 1))
+
+    def _heads(self, layer: Any, projection: Any, hidden: Tensor, positions: Tensor) -> Tensor:
+        """(heads, tokens, head width), after RoPE."""
+        x = projection(layer.input_layernorm(hidden)).unflatten(-1, (-1, layer.self_attn.head_dim)).transpose(0, 1)
+        cos, sin = rotation(self.decoder, hidden[None], positions[None])
+        first, second = x.chunk(2, -1)
+        return x * cos + torch.cat([-second, first], -1) * sin

@@ -1,0 +1,91 @@
+"""A token policy: which of an image's tokens a chat model's language tower reads, and up to which layer."""
+
+import inspect
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from vlmprune.core.digest import digest_files
+from vlmprune.core.errors import UserError
+from vlmprune.core.recipe import spell_out
+from vlmprune.core.registry import resolve
+from vlmprune.core.schema import Strict, check
+from vlmprune.models.checkpoint import read_json
+from vlmprune.models.prompt import Prompt
+
+POLICY_FILE = "token_policy.json"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The tokens of an image, or of one of the pieces that it is cut into, as the vision tower leaves them."""
+
+    states: Tensor  # (tokens, width)
+    seed: int  # follows from the image and the tile's place in it
+    has_class_token: bool = False  # it comes first, and the dense model does not read it
+    attention: Tensor | None = None  # (tokens,): from the class token or, without one, the mean received
+    keys: Tensor | None = None  # (tokens, head width), averaged over the heads
+
+    @property
+    def size(self) -> int:
+        """How many tokens the dense model reads."""
+        return len(self.states) - self.has_class_token
+
+
+class TokenPolicy(Strict):
+    """Its fields are a recipe's settings. A subclass overrides `area`, or `reduce`, or `drops` and `select`."""
+
+    name: str
+    keep: float = Field(default=1.0, ge=0, le=1)  # what a budget sets: the larger, the more tokens stay
+
+    looks: ClassVar[bool] = False  # `reduce` reads a tile's attention and keys
+    renumbers: ClassVar[bool] = False  # after `select`, positions count from 0 again
+
+    @staticmethod
+    def read(entry: object, where: object) -> "TokenPolicy":
+        given = spell_out(entry)
+        return check(resolve("token policy", given.get("name")), given, where)
+
+    @staticmethod
+    def saved_in(folder: Path) -> "TokenPolicy | None":
+        if not (path := folder / POLICY_FILE).exists():
+            return None
+        stored: dict[str, Any] = read_json(path)
+        if stored.pop("format", None) != FORMAT:
+            raise UserError(f"{path} is not in format {FORMAT}. If a later release wrote it, upgrade vlmprune.")
+        return TokenPolicy.read(stored, path)
+
+    def save(self, folder: Path) -> None:
+        (folder / POLICY_FILE).write_text(json.dumps({"format": FORMAT} | self.model_dump(), indent=2), "utf-8")
+
+    @property
+    def code(self) -> str:
+        return digest_files([Path(inspect.getfile(type(self)))])
+
+    def count(self, tokens: int) -> int:
+        """The share `keep` of so many, and at least one."""
+        return max(round(tokens * self.keep), 1)
+
+    @property
+    def area(self) -> float:
+        """The share of its usual pixels at which an image is shown."""
+        return 1.0
+
+    def reduce(self, tile: Tile) -> tuple[Tensor, Tensor]:
+        """What the language tower is to read of a tile, and the index of the token that each one stands for."""
+        sources = torch.arange(tile.has_class_token, len(tile.states), device=tile.states.device)
+        return tile.states[sources], sources
+
+    def drops(self, layers: int) -> list[int]:
+        """The layers before which `select` is asked, in rising order from 1 on."""
+        return []
+
+    def select(self, prompt: Prompt) -> Tensor:
+        """Those of `prompt.image` that go on."""
+        return prompt.image
