@@ -57,7 +57,7 @@ with torch.no_grad(), model.precision():
         middle = clock()
         greedy(rows, states, model.model.lm_head, model.span, lambda reply: len(reply) == REPLY_TOKENS)
         seconds[policy.name, "prefill"].append(middle - start)
-        seconds[policy.name, "decode"].append((clock() - middle) / REPLY_TOKENS)
+        seconds[policy.name, "decode"].append((clock() - middle) / (REPLY_TOKENS - 1))  # the prefill gives one
 
 writer = csv.writer(sys.stdout, lineterminator="\n")
 columns = "model,device,method,keep,prefill_gmacs,model_gmacs,vision_ms,prefill_ms,decode_ms_per_token"

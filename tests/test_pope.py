@@ -12,7 +12,7 @@ from test_questions import Chat, build, item, published, replies, subject, value
 from vlmprune import UserError
 from vlmprune.data.items import Question
 from vlmprune.data.official import LAYOUTS
-from vlmprune.data.sources import Dataset
+from vlmprune.data.sources import Dataset, open_source
 from vlmprune.eval import pope
 
 
@@ -71,6 +71,14 @@ def test_the_official_layout(tmp_path):
         (tmp_path / f"coco_pope_{category}.json").write_text("".join(f"{json.dumps(e)}\n" for e in entries))
     task = build("pope", LAYOUTS["pope"](tmp_path, "test"))
     assert (len(task.images), task.truths.sum(), task.categories[::2]) == (1, 3, ["random", "popular", "adversarial"])
+    with pytest.raises(UserError, match="only test items"):
+        open_source(tmp_path, "calib")
+
+
+def test_an_images_own_categories_are_not_taken_for_its_questions(tmp_path):
+    row = {"questions": ["A cat?", "A dog?"], "answers": ["yes", "no"], "categories": ["cat", "sofa", "tv"]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    assert build("pope", open_source(tmp_path / "a.jsonl")).categories == ["", ""]
 
 
 def test_the_slice(slices):

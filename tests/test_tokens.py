@@ -120,19 +120,29 @@ def test_a_tiles_attention_and_keys_belong_to_its_tokens(models):
 
 @pytest.mark.parametrize("name", ["llava", "smolvlm"])
 def test_visionzip_sees_the_librarys_attention(models, name):
-    model, eager, found = load(models[name]), load(models[name]), []
+    model, eager, found, keys = load(models[name]), load(models[name]), [], []
     eager.model.set_attn_implementation("eager")
     attention = eager.towers["vision"].blocks[-1].module.self_attn
     attention.register_forward_hook(lambda *io: found.append(io[2][1]))
+    attention.k_proj.register_forward_hook(lambda *io: keys.append(io[2].unflatten(-1, (2, -1)).mean(2)))
     pictures = model.pictures([picture(0), picture(1)])
     eager.see(pictures)
     model.follow(policy("visionzip", 0.5))
-    ours = torch.stack([tile.attention for sight in model.see(pictures) for tile in sight.tiles])
+    tiles = [tile for sight in model.see(pictures) for tile in sight.tiles]
     if name == "llava":
-        torch.testing.assert_close(ours, found[0][:, :, 0].sum(1))
+        expected = found[0][:, :, 0].sum(1), keys[0]
     else:
-        received = found[0].sum(1).mean(1).view(-1, 1, 4, 4)
-        torch.testing.assert_close(ours, torch.nn.functional.avg_pool2d(received, 2).flatten(1))
+        grids = found[0].sum(1).mean(1).view(-1, 1, 4, 4), keys[0].mT.unflatten(-1, (4, 4))
+        expected = [torch.nn.functional.avg_pool2d(grid, 2).flatten(2).mT.squeeze(-1) for grid in grids]
+    torch.testing.assert_close(torch.stack([tile.attention for tile in tiles]), expected[0])
+    torch.testing.assert_close(torch.stack([tile.keys for tile in tiles]), expected[1])
+
+
+def test_visionzip_shares_its_rounding_among_the_tiles(models):
+    model = load(models["smolvlm"], resolution=128)
+    model.follow(policy("visionzip", 0.6))
+    (sight,) = model.see(model.pictures([picture(0, (64, 64))]))
+    assert (len(sight.tiles), sight.span(model.policy).visual.sum()) == (17, round(0.6 * 68))
 
 
 def test_the_counter_gives_the_closed_form_for_llava_7b(tmp_path):
@@ -180,8 +190,10 @@ def test_the_commands_prune_for_a_task_and_score_it(command, models, photos):
     (sight,) = model.see(model.pictures([picture(0, (448, 448))]))
     asked = prefill_cost(model, sight, "Is there a cat?\nAnswer the question using a single word or phrase.")
     assert record["cost"]["pruned"]["prefill_macs"] == asked.macs
-    vlmprune.prune("a", "magnitude", "b", sparsity=0.5)
+    assert "not in plain transformers" in vlmprune.prune("a", "magnitude", "b", sparsity=0.5)["notes"][0]
     assert load("b").policy == model.policy
+    assert "drops tokens already" in command("prune", "a", "--method=dart", "--out=c", *where)[2]
+    assert "starts from a dense model" in command("table", 2, "--model=a")[2]
     scoring = ["--task=pope", f"--data={photos}", "--resolution=128", "--json", f"--against={models['smolvlm']}"]
     status, output, _ = command("eval", "a", *scoring)
     assert status == 0 and 0 < json.loads(output)["metrics"]["fidelity"] < 0.9999
@@ -204,6 +216,7 @@ def test_a_budget_out_of_reach_says_why(models, photos, options, message):
     ("arguments", "message"),
     [
         ("--method=fastv --sparsity=.5", "removes tokens, not weights"),
+        ("--method=dense --flops=.5", "removes nothing"),
         ("--method=wanda --flops=.5", "removes no FLOPs"),
         ("--method=fastv --flops=50", "write 0.5 or 50%"),
         ("--method=fastv --flops=.5 --sparsity=.5", "exactly one of"),
@@ -234,10 +247,10 @@ def test_an_encoder_and_a_later_format_are_refused(clip, models, photos):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_every_policy_runs_in_16_bits(models, device):
+def test_every_policy_runs_in_16_bits(model, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    exact, rounded = load(models["llava"]), vlmprune.load(models["llava"], device=device, dtype="bfloat16")
+    exact, rounded = model, vlmprune.load(model.checkpoint.folder, device=device, dtype="bfloat16")
     for name in POLICIES:
         for each in (exact, rounded):
             each.follow(policy(name, 0.8))

@@ -54,4 +54,4 @@ def _prompts(
     task = Task.build(definition, replace(drawn, items=items), rules, TaskOptions())
     assert isinstance(task, Replying)
     texts = [text + task.decoding.instruction for text in task.texts]
-    return Calibration(drawn.name, list(task.source.items), texts, "model", seed, task.fingerprint)
+    return Calibration(drawn.name, list(task.items), texts, "model", seed, task.fingerprint)

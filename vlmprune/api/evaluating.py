@@ -82,7 +82,7 @@ def evaluate(
     built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
     store = Cache(Path(cache) if cache else None)
     outputs, *dense = (
-        built.run(Subject(digest(c.digest, s.code), partial(load_model, c, runtime), runtime, store))
+        built.run(Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store))
         for c, s in zip(checkpoints, shapes, strict=True)
     )
     metrics = built.measure(outputs, dense[0] if dense else None)

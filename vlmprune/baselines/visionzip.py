@@ -16,8 +16,8 @@ class VisionZip(TokenPolicy):
     looks = True
 
     def reduce(self, tile: Tile) -> tuple[Tensor, Tensor]:
-        count = self.count(tile.size)
-        if count == tile.size:
+        count = self.count(tile.size, tile.start)
+        if count >= tile.size:
             return super().reduce(tile)
         contextual = min(round(count * self.contextual), count - 1)
         return zipped(tile, count - contextual, contextual)

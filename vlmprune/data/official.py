@@ -114,6 +114,8 @@ def _pope(folder: Path, split: str) -> Source | None:
     paths = {category: folder / f"coco_pope_{category}.json" for category in ("random", "popular", "adversarial")}
     if not paths["random"].exists():
         return None
+    if split != "test":
+        raise UserError(f"{folder} holds POPE, which has only test items. Calibrate on others, such as coco/calib.")
     rows = []
     for category, path in paths.items():
         with _annotations(path, lines=True) as entries:

@@ -67,6 +67,8 @@ def _separate(row: Cells) -> list[Cells]:
             raise ValueError("it has an answer but no question. Add the question, or remove the entry")
         return [row] if _text(texts) else []
     lists = {role: cell for role, cell in row.items() if role in QUESTION_ROLES and isinstance(cell, list)}
+    if len(lists.get("category", texts)) != len(texts):  # the image's own tags, as in COCO
+        lists["category"] = [None] * len(texts)
     for role, cell in lists.items():
         if len(cell) != len(texts):
             raise ValueError(f"it has {len(texts)} questions, but {len(cell)} under '{role}'. Give one for each")

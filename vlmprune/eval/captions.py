@@ -21,11 +21,12 @@ class Captions(Replying):
         super().__init__(definition, source, protocol, options)
         self.source = source.without_questions().with_captions_joined().sample(options.limit)
         self.images = check_images(self.source)
+        self.items, self.digests = self.source.items, self.images
         self.texts = [CAPTION_REQUEST] * len(self.images)
         self.fingerprint = digest(self.images, self.source.captions(), CAPTION_REQUEST)
 
     def run(self, subject: Subject) -> Outputs:
-        return subject.caption(self.source.items, self.images, self.title)
+        return subject.caption(self.items, self.digests, self.title)
 
     def parse(self, outputs: Outputs) -> list[Words]:
         return [tokenise(reply) for reply in outputs["reply"]]

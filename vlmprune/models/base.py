@@ -95,8 +95,8 @@ class Adapter(ABC):
         return [layer for tower in self.towers.values() for layer in tower.layers]
 
     @property
-    def code(self) -> str:
-        """A digest of any source outside the adapters that its outputs depend on."""
+    def policy_code(self) -> str:
+        """A digest of the source of the token policy that it follows, or "" if it reads every token."""
         return ""
 
     def batch_size(self, wanted: int, padded: bool = False) -> int:

@@ -54,6 +54,7 @@ class ChatBase(Pretrained):
         self.policy = ALL_TOKENS
         if saved := TokenPolicy.saved_in(checkpoint.folder):
             self.follow(saved)
+            self.notes.append(f"it drops image tokens by {saved.name} in vlmprune, but not in plain transformers")
 
     def follow(self, policy: TokenPolicy) -> None:
         """Answer under this token policy from now on."""
@@ -74,8 +75,8 @@ class ChatBase(Pretrained):
             )
 
     @property
-    def code(self) -> str:
-        return self.policy.code
+    def policy_code(self) -> str:
+        return "" if self.policy is ALL_TOKENS else self.policy.code
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -164,11 +165,12 @@ class ChatBase(Pretrained):
             encoded = self._encode(pictures)
         sights = []
         for index, states in enumerate(encoded):
-            tiles: list[Tile] = []
-            while len(states):
+            tiles, start = [], 0
+            while start < len(states):
                 attention, keys = self._by_token(looks.pop(0), pictures, index)
-                tiles.append(Tile(states[: len(keys)], pictures.seeds[index] + len(tiles), False, attention, keys))
-                states = states[len(keys) :]
+                own = states[start : start + len(keys)]
+                tiles.append(Tile(own, pictures.seeds[index] + start, attention=attention, keys=keys, start=start))
+                start += len(keys)
             sights.append(Sight(self._frame(pictures, index), tiles))
         return sights
 

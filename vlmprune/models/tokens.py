@@ -31,6 +31,7 @@ class Tile:
     has_class_token: bool = False  # it comes first, and the dense model does not read it
     attention: Tensor | None = None  # (tokens,): from the class token or, without one, the mean received
     keys: Tensor | None = None  # (tokens, head width), averaged over the heads
+    start: int = 0  # how many tokens the image's earlier tiles have
 
     @property
     def size(self) -> int:
@@ -68,9 +69,9 @@ class TokenPolicy(Strict):
     def code(self) -> str:
         return digest_files([Path(inspect.getfile(type(self)))])
 
-    def count(self, tokens: int) -> int:
-        """The share `keep` of so many, and at least one."""
-        return max(round(tokens * self.keep), 1)
+    def count(self, tokens: int, start: int = 0) -> int:
+        """The share `keep` of so many, and at least one. The rounding of `start` earlier tokens is made up for."""
+        return max(round((start + tokens) * self.keep) - round(start * self.keep), 1)
 
     @property
     def area(self) -> float:

@@ -85,6 +85,8 @@ class Job:
         layers = [layer for tower in self.select(shapes) for layer in tower.layers]
         if not layers:
             raise UserError(f"There is no {' or '.join(self.kinds)} layer in {', '.join(self.towers)} to prune.")
+        if self.budget.flops and not self.method.steps:
+            raise UserError(f"{self.method.name} removes nothing, so it cannot meet --flops. Choose a token pruner.")
         for step in self.method.steps:
             step.check(shapes, layers, self.budget)
         if "loss" in self.method.needs(self.budget) and not shapes.has_loss:

@@ -45,6 +45,8 @@ class Tokens:
             raise UserError(f"{name} removes tokens, not weights. Its budget is `vlmprune prune --flops`.")
         if not isinstance(shapes, Chat):
             raise UserError(f"{name} drops a chat model's image tokens, but {shapes.checkpoint.name} is no chat model.")
+        if shapes.policy_code:
+            raise UserError(f"{shapes.checkpoint.name} drops tokens already. Start from the model that it was made of.")
         shapes.check_policy(self.policy)
 
     def apply(self, context: Context, budget: Budget) -> None:

@@ -59,6 +59,8 @@ class Plan:
         self.datasets = task_datasets(self.profile) if scored else {}
         self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
         self.shapes: Adapter = skeleton(self.checkpoint)
+        if self.shapes.policy_code:
+            raise UserError(f"{self.checkpoint.name} drops tokens, but a table starts from a dense model. Use eval.")
         if setup.resolution and self.shapes.resizable:
             self.checkpoint = replace(self.checkpoint, resolution=setup.resolution)
             self.shapes = skeleton(self.checkpoint)
