@@ -256,7 +256,7 @@ def test_vqa_accuracy_by_type():
     votes = [("Two",) * agree + ("3",) * (10 - agree) for agree in range(6)]
     items = [item(n, Question("How many?", answers, answer_type="number")) for n, answers in enumerate(votes)]
     items.append(item(6, Question("Is it?", ("no", "2"), answer_type="yes/no")))
-    assert [vqa.credit("2.", answers) for answers in votes] == pytest.approx([0, 0.3, 0.6, 0.9, 1, 1])
+    assert [vqa.credit("2.", answers, vqa.normalise) for answers in votes] == pytest.approx([0, 0.3, 0.6, 0.9, 1, 1])
     scores = values(build("vqav2", items).score(replies(["2"] * 7)))
     assert scores == pytest.approx({"accuracy": 480 / 7, "accuracy_number": 380 / 6, "accuracy_yes_no": 100})
 

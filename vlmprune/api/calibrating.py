@@ -7,7 +7,8 @@ from vlmprune.core.budget import Budget
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
-from vlmprune.data.calibration import Calibration, draw, draw_images
+from vlmprune.data.calibration import Calibration, draw
+from vlmprune.data.items import Source
 from vlmprune.data.sources import open_source
 from vlmprune.eval.replies import Replying
 from vlmprune.eval.task import Task, TaskOptions
@@ -15,6 +16,7 @@ from vlmprune.models.base import Adapter
 
 USUAL_SOURCE = "coco/calib"
 PROMPTS = 8  # are enough to count MACs on, as only their lengths matter
+POOL = 500  # of a task's questions, from which they are drawn
 
 
 def calibration(
@@ -44,14 +46,16 @@ def calibration(
 def _prompts(
     shapes: Adapter, rules: Protocol, calib: str | Path | None, name: str, samples: int | None, seed: int
 ) -> Calibration:
-    """Images, each with the first prompt that the task would show beside it."""
+    """Prompts that the task shows, each with its image."""
     definition = find_task(name)
     Task.check(definition, shapes)
     if (where := calib or definition.dataset) is None:
         raise UserError(f"The task '{name}' has no data of its own. Give --calib: a folder, a table or a dataset.")
-    drawn, _ = draw_images(open_source(where, dataset=definition.dataset), samples, seed, rules)
-    items = [replace(item, questions=item.questions[:1]) for item in drawn.items]
-    task = Task.build(definition, replace(drawn, items=items), rules, TaskOptions())
+    source = open_source(where, dataset=definition.dataset).with_images()
+    task = Task.build(definition, source, rules, TaskOptions(limit=POOL))
     assert isinstance(task, Replying)
-    texts = [text + task.decoding.instruction for text in task.texts]
-    return Calibration(drawn.name, list(task.items), texts, "model", seed, task.fingerprint)
+    prompts = [
+        replace(item, captions=(text + task.decoding.instruction,))
+        for item, text in zip(task.items, task.texts, strict=True)
+    ]
+    return draw(Source(source.name, prompts), samples, seed, rules)

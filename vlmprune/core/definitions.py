@@ -17,6 +17,7 @@ class Split(Strict):
     revision: str | None = None
     files: str = ""
     rows: PositiveInt | None = None  # questions where there are any, and otherwise images
+    llava_rows: PositiveInt | None = None  # of the other version that LLaVA's published scores use
     gigabytes: float = 0
     package: str | None = None
     captions: dict[str, str] = {}  # by file name, for a package's pictures

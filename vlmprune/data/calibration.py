@@ -42,20 +42,15 @@ class Calibration:
             yield frame(decode(item), self.view, size, seed=int(digest(self.seed, item.id)[:8], 16))
 
 
-def draw_images(source: Source, samples: int | None, seed: int, protocol: Protocol) -> tuple[Source, list[int]]:
-    """Items with an image in random order, and their places among such items."""
+def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> Calibration:
+    """Draw pairs by seed: an image with one of its captions, its class prompt, or a question and its answer."""
     source = source.with_images()
     if not source.items:
         raise UserError(f"{source.name} has no images to calibrate on. Choose a source with images.")
     if samples is not None and samples > len(source.items):
         raise UserError(f"{source.name} has {len(source.items)} images, fewer than the {samples} samples asked for.")
     order = shuffled(len(source.items), seed)[: samples or protocol.calibration_samples]
-    return replace(source, items=[source.items[index] for index in order]), order
-
-
-def draw(source: Source, samples: int | None, seed: int, protocol: Protocol) -> Calibration:
-    """Draw pairs by seed: an image with one of its captions, its class prompt, or a question and its answer."""
-    drawn, order = draw_images(source, samples, seed, protocol)
+    drawn = replace(source, items=[source.items[index] for index in order])
     texts = None
     if source.captioned:
         texts = [

@@ -3,7 +3,8 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,11 +21,13 @@ class Question:
     choices: tuple[str, ...] = ()
     right: int | None = None  # among the choices
     hint: str = ""
-    has_lecture: bool = False  # this and the rest only sort questions into categories
+    has_lecture: bool = False  # this and the next four only sort questions into categories
     subject: str = ""
     grade: int | None = None
     answer_type: str = ""
     category: str = ""
+    key: str = ""  # by which MME and MMBench group questions
+    ocr: tuple[str, ...] = ()  # the words found in its image, which TextVQA shows
 
 
 def no_image() -> bytes:
@@ -150,6 +153,19 @@ class Source:
                 kept[index] = replace(self.items[index], questions=questions)
                 left -= len(questions)
         return replace(self, items=[kept[index] for index in sorted(kept)])
+
+    def sample_groups(
+        self, count: int | None, group: Callable[[Item, Question], Hashable]
+    ) -> tuple["Source", list[int]]:
+        """Whole groups, until there are `count` questions or more; and each question's group, numbered from 0."""
+        sizes = list(Counter(group(item, question) for item in self.items for question in item.questions).items())
+        left, numbers = count or self.size, dict[Hashable, int]()
+        for name, size in (sizes[index] for index in shuffled(len(sizes), 0)):
+            if left > 0:
+                numbers[name], left = len(numbers), left - size
+        items = [replace(i, questions=tuple(q for q in i.questions if group(i, q) in numbers)) for i in self.items]
+        kept = replace(self, items=[item for item in items if item.questions])
+        return kept, [numbers[group(item, question)] for item in kept.items for question in item.questions]
 
     def _require(self, what: str, lacking: list[Item]) -> None:
         if len(lacking) == len(self.items):

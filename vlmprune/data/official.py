@@ -1,18 +1,15 @@
 """Benchmarks in the layouts that their makers distribute. Each reader returns None if its layout is not there."""
 
 import io
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from vlmprune.core.errors import UserError
-from vlmprune.core.files import read_text
+from vlmprune.data import official_questions
+from vlmprune.data.annotations import annotations
 from vlmprune.data.folders import read_folder
 from vlmprune.data.items import Item, Source
 from vlmprune.data.tabular import gather
@@ -60,7 +57,7 @@ def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -
     path = next((path for path in (folder / blip.format(official), folder / karpathy) if path.exists()), None)
     if path is None:
         return None
-    with _annotations(path) as content:
+    with annotations(path) as content:
         if path.name != karpathy:
             rows = [{"image": entry["image"], "caption": entry["caption"]} for entry in content]
         else:
@@ -75,86 +72,25 @@ def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -
     return gather(path, rows)
 
 
-def _scienceqa(folder: Path, split: str) -> Source | None:
-    path, official = folder / "problems.json", "train" if split == "calib" else split
-    if not (path.exists() and (folder / "pid_splits.json").exists()):
-        return None
-    with _annotations(folder / "pid_splits.json") as splits:
-        names = splits[official]
-    with _annotations(path) as problems:
-        rows = [problems[name] | {"id": name} for name in names]
-        rows = [row | {"image": row["image"] and f"images/{official}/{row['id']}/{row['image']}"} for row in rows]
-    return gather(path, rows)
-
-
-def _vqa(folder: Path, split: str) -> Source | None:
-    official = "val2014" if split == "test" else "train2014"
-    path = folder / f"v2_OpenEnded_mscoco_{official}_questions.json"
-    if not path.exists():
-        return None
-    with _annotations(folder / f"v2_mscoco_{official}_annotations.json", keep="answer") as content:
-        answers = {
-            entry["question_id"]: {"answer": entry["answers"], "answer_type": entry["answer_type"]}
-            for entry in content["annotations"]
-        }
-    with _annotations(path) as content:
-        rows = [
-            answers[entry["question_id"]]
-            | {"image": f"{official}/COCO_{official}_{entry['image_id']:012}.jpg", "question": entry["question"]}
-            for entry in content["questions"]
-        ]
-    source = gather(path, rows)
-    if not (folder / "answer_list.json").exists():
-        return source
-    with _annotations(folder / "answer_list.json") as content:
-        return replace(source, answers=[answer.strip() for answer in content])
-
-
-def _pope(folder: Path, split: str) -> Source | None:
-    paths = {category: folder / f"coco_pope_{category}.json" for category in ("random", "popular", "adversarial")}
-    if not paths["random"].exists():
-        return None
-    if split != "test":
-        raise UserError(f"{folder} holds POPE, which has only test items. Calibrate on others, such as coco/calib.")
-    rows = []
-    for category, path in paths.items():
-        with _annotations(path, lines=True) as entries:
-            rows += [
-                {"image": f"val2014/{e['image']}", "question": e["text"], "answer": e["label"], "category": category}
-                for e in entries
-            ]
-    return gather(paths["random"], rows)
-
-
 def _visual_genome(folder: Path, split: str) -> Source | None:
     """Images with their regions' phrases. All that are also COCO's are left out, as benchmarks draw on those."""
     path = folder / "region_descriptions.json"
     if not path.exists():
         return None
-    with _annotations(folder / "image_data.json") as images:
+    with annotations(folder / "image_data.json") as images:
         files = {image["image_id"]: "/".join(image["url"].split("/")[-2:]) for image in images if not image["coco_id"]}
     if len(images) != VISUAL_GENOME_IMAGES:
         raise UserError(
             f"{folder / 'image_data.json'} lists {len(images):,} images, but Visual Genome has "
             f"{VISUAL_GENOME_IMAGES:,}: it is older than version 1.2, or an incomplete copy."
         )
-    with _annotations(path, keep="phrase") as content:
+    with annotations(path, keep="phrase") as content:
         rows = [
             {"image": files[entry["id"]], "caption": entry["regions"]}
             for entry in content
             if entry["id"] in files and any(phrase.strip() for phrase in entry["regions"])
         ]
     return gather(path, rows)
-
-
-@contextmanager
-def _annotations(path: Path, keep: str | None = None, lines: bool = False) -> Iterator[Any]:
-    """A JSON file, which is blamed if the block finds another structure. Records shrink to their `keep`, if any."""
-    try:
-        text, parse = read_text(path), partial(json.loads, object_hook=lambda record: record.get(keep, record))
-        yield [parse(line) for line in text.split("\n") if line.strip()] if lines else parse(text)
-    except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is not the official annotation file ({error!r}). Download it again.") from error
 
 
 LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
@@ -164,9 +100,14 @@ LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
     "flowers102": _flowers,
     "coco": partial(_captions, "coco_karpathy_{}.json", "dataset_coco.json", "."),
     "flickr30k": partial(_captions, "flickr30k_{}.json", "dataset_flickr30k.json", "flickr30k-images"),
-    "scienceqa": _scienceqa,
-    "vqav2": _vqa,
-    "pope": _pope,
+    "scienceqa": official_questions.scienceqa,
+    "vqav2": official_questions.vqa,
+    "pope": official_questions.pope,
+    "gqa": official_questions.gqa,
+    "mme": official_questions.mme,
+    "textvqa": official_questions.textvqa,
+    "mmbench": official_questions.mmbench,
     "visual-genome": _visual_genome,
 }
-ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "pope", "visual-genome")  # their files' names give them away
+# Their files' names give them away.
+ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "pope", "gqa", "mme", "textvqa", "mmbench", "visual-genome")

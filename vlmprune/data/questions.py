@@ -22,6 +22,8 @@ QUESTION_ROLES = {  # the names that a column may have, the preferred one first
     "grade": ("grade",),
     "answer_type": ("answer_types", "answer_type"),
     "category": ("categories", "category"),
+    "key": ("question_id", "index"),
+    "ocr": ("ocr_tokens",),
     "image_id": ("image_id",),
 } | {letter: tuple(f"{stem}{letter.lower()}" for stem in ("", "option_", "choice_")) for letter in LETTERS}
 Cells = Mapping[str, Any]
@@ -67,6 +69,7 @@ def _separate(row: Cells) -> list[Cells]:
             raise ValueError("it has an answer but no question. Add the question, or remove the entry")
         return [row] if _text(texts) else []
     lists = {role: cell for role, cell in row.items() if role in QUESTION_ROLES and isinstance(cell, list)}
+    lists.pop("ocr", None)  # the image's, for all its questions
     if len(lists.get("category", texts)) != len(texts):  # the image's own tags, as in COCO
         lists["category"] = [None] * len(texts)
     for role, cell in lists.items():
@@ -94,6 +97,8 @@ def _question(cells: Cells) -> Question:
         has_lecture=bool(_text(cells.get("lecture"))),
         subject=plain_name(_text(cells.get("subject"))),
         grade=_whole(_text(cells.get("grade")).lower().removeprefix("grade")),
+        key=_text(cells.get("key")),
+        ocr=tuple(_list(cells.get("ocr"))),
         category=plain_name(_text(cells.get("category"))),
         answer_type=plain_name(_text(cells.get("answer_type"))),
     )

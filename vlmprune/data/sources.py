@@ -14,6 +14,7 @@ from vlmprune.core.progress import say
 from vlmprune.data.folders import read_folder, read_shards
 from vlmprune.data.items import Item, Source
 from vlmprune.data.official import ANNOTATED, LAYOUTS
+from vlmprune.data.official_questions import HUB_READERS
 from vlmprune.data.questions import ask_for_class
 from vlmprune.data.tabular import READERS, read_parquet, read_table
 
@@ -105,14 +106,14 @@ class Dataset:
         files = [path for path in sorted(folder.rglob("*")) if fnmatch(str(path.relative_to(folder)), self.split.files)]
         if not files:
             raise UserError(f"{self.split.hub} has no files that match {self.split.files}. {remedy}")
-        source = self._counted(read_shards(files), self.split.hub)
+        source = self._counted(HUB_READERS.get(self.name, read_shards)(files), self.split.hub)
         # Copies misspell names (CIFAR-100's "cra"), so ours are used wherever the classes are plainly in our order.
         if 2 * sum(map(str.__eq__, source.classes or (), self.classes)) > len(self.classes):
             source = source.with_classes(self.classes, self.name)
         return self.labelled(source)
 
     def _counted(self, source: Source, origin: object) -> Source:
-        if self.split.rows not in (None, source.size):
+        if self.split.rows and source.size not in (self.split.rows, self.split.llava_rows):
             raise UserError(
                 f"{origin} has {source.size:,} {source.unit}, but {self} has {self.split.rows:,}: "
                 "it is another split or an incomplete copy."

@@ -48,11 +48,11 @@ def mean(*groups: Array, lowest: float, highest: float) -> Metric:
     return Metric(value, max(value - radius, lowest), min(value + radius, highest), sum(map(len, groups)))
 
 
-def bootstrap(score: Callable[[Array], Any], counts: Array, n: int) -> Metric:
-    """A percentage that follows from counts summed over images, with an interval from drawing the images again."""
+def bootstrap(score: Callable[[Array], Any], counts: Array, n: int, highest: float = 100) -> Metric:
+    """A score that follows from counts summed over images, with an interval from drawing the images again."""
     random = np.random.RandomState(0)  # unlike NumPy's newer generators, it never changes
     draws = [score(counts[random.randint(len(counts), size=len(counts))].sum(0)) for _ in range(RESAMPLES)]
-    low, high = np.percentile(draws, [2.5, 97.5]) if len(counts) > 1 else (0, 100)
+    low, high = np.percentile(draws, [2.5, 97.5]) if len(counts) > 1 else (0, highest)
     return Metric(float(score(counts.sum(0))), float(low), float(high), n)
 
 

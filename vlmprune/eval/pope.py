@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from vlmprune.core.definitions import TaskDefinition
-from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Source, plain_name
 from vlmprune.eval.metrics import Array, Metric, bootstrap, percent
-from vlmprune.eval.replies import Replying, commonest, distinct_images, image_numbers, images_by_question
+from vlmprune.eval.replies import Replying, commonest, image_numbers
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.eval.vqa import INSTRUCTION
@@ -26,24 +25,15 @@ class Pope(Replying):
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
-        for question in source.answered():
-            if {*map(plain_name, question.answers)} not in ({"yes"}, {"no"}):
-                raise UserError(
-                    f"{source.name}: '{question.text[:80]}' has the answer '{question.answers[0][:40]}'. "
-                    "Give yes or no as every answer; for open questions, use --task vqa."
-                )
-        self.source = source.sample_questions(options.limit)
-        questions = self.source.answered()
-        self.texts = [question.text for question in questions]
-        self.truths = np.array([plain_name(question.answers[0]) == "yes" for question in questions])
+        truths(source)
+        source = source.sample_questions(options.limit)
+        questions, self.truths = source.answered(), truths(source)
+        texts = [question.text for question in questions]
         self.categories = [re.sub(r"\W+", "_", question.category) for question in questions]
         if 0 < self.categories.count("") < len(questions):
-            lacking = self.texts[self.categories.index("")][:80]
+            lacking = texts[self.categories.index("")][:80]
             raise UserError(f"{source.name}: '{lacking}' has no category, as the others do. Give all one, or none.")
-        self.items, self.digests = images_by_question(self.source)
-        self.images = distinct_images(self.digests)
-        self.decoding = Decoding(INSTRUCTION, decided=decided)
-        self.fingerprint = digest(self.digests, self.texts, INSTRUCTION, self.truths.tolist(), self.categories)
+        self.ask(source, texts, Decoding(INSTRUCTION, decided=decided), self.truths.tolist(), self.categories)
 
     def parse(self, outputs: Outputs) -> list[bool]:
         return [says_yes(reply) for reply in outputs["reply"]]
@@ -58,6 +48,17 @@ class Pope(Replying):
 
     def unparsed_examples(self, outputs: Outputs) -> list[str]:
         return commonest(reply for reply in outputs["reply"] if not _is_plain(reply))
+
+
+def truths(source: Source) -> Array:
+    """Whether each question's answer is yes. Any answer but yes or no is refused."""
+    for question in source.answered():
+        if {*map(plain_name, question.answers)} not in ({"yes"}, {"no"}):
+            raise UserError(
+                f"{source.name}: '{question.text[:80]}' has the answer '{question.answers[0][:40]}'. "
+                "Give yes or no as every answer; for open questions, use --task vqa."
+            )
+    return np.array([plain_name(question.answers[0]) == "yes" for question in source.answered()])
 
 
 def says_yes(reply: str) -> bool:

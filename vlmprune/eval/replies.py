@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from vlmprune.core.digest import digest
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Item, Source
 from vlmprune.eval.metrics import Array, Metric, mean_cosine, percent
@@ -21,6 +22,20 @@ class Replying(Task):
     digests: Sequence[str]
     decoding = Decoding()
 
+    def ask(self, source: Source, texts: list[str], decoding: Decoding, *expected: object) -> None:
+        """Set the prompts, one for each of the source's questions. `expected` is all else that scores depend on."""
+        self.source, self.texts, self.decoding = source, texts, decoding
+        self.items, self.digests = self._shown(source)
+        self.images = [image for image in dict.fromkeys(self.digests) if image]
+        self.fingerprint = digest(self.digests, texts, decoding.instruction, *expected)
+
+    def _shown(self, source: Source) -> tuple[list[Item], list[str]]:
+        """Each question's item, and the digest of its checked image: "" where it has none."""
+        checked = iter(check_images(source.with_images()))
+        digests = [next(checked) if item.has_image else "" for item in source.items]
+        pairs = [(item, image) for item, image in zip(source.items, digests, strict=True) for _ in item.questions]
+        return [item for item, _ in pairs], [image for _, image in pairs]
+
     def run(self, subject: Subject) -> Outputs:
         return subject.answer(self.items, self.digests, self.texts, self.decoding, self.title)
 
@@ -35,18 +50,6 @@ class Replying(Task):
         cosines = products(outputs, dense) / np.sqrt(products(outputs, outputs) * products(dense, dense)).clip(1e-12)
         same = [ours == theirs for ours, theirs in zip(self.parse(outputs), self.parse(dense), strict=True)]
         return {"fidelity": mean_cosine(cosines), "agreement": percent(np.array(same))}
-
-
-def images_by_question(source: Source) -> tuple[list[Item], list[str]]:
-    """Each question's item, and the digest of its checked image: "" where it has none."""
-    checked = iter(check_images(source.with_images()))
-    digests = [next(checked) if item.has_image else "" for item in source.items]
-    pairs = [(item, image) for item, image in zip(source.items, digests, strict=True) for _ in item.questions]
-    return [item for item, _ in pairs], [image for _, image in pairs]
-
-
-def distinct_images(digests: Sequence[str]) -> list[str]:
-    return [image for image in dict.fromkeys(digests) if image]
 
 
 def image_numbers(digests: Sequence[str]) -> Array:

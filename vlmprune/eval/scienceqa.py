@@ -14,7 +14,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Item, Question, Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, commonest, distinct_images, images_by_question
+from vlmprune.eval.replies import Replying, commonest
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import Assistant, Decoding
@@ -35,33 +35,23 @@ class ScienceQA(Replying):
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
-        if lacking := [question for question in source.answered() if not question.choices]:
-            raise UserError(
-                f"{source.name}: {len(lacking)} questions have no choices, such as '{lacking[0].text[:80]}'. "
-                "Add a 'choices' column, or columns A, B, ...; for open questions, use --task vqa."
-            )
-        self.source = source.sample_questions(options.limit)
-        self.questions = self.source.answered()
-        self.released = protocol.released_choices
+        require_choices(source)
+        source = source.sample_questions(options.limit)
+        self.questions, self.released = source.answered(), protocol.released_choices
         self.categories = [
-            categories(question, item.has_image, self.released)
-            for item in self.source.items
-            for question in item.questions
+            categories(question, item.has_image, self.released) for item in source.items for question in item.questions
         ]
         if self.released:
-            self.items, self.digests = (
-                [_placeholder()] * len(self.questions),
-                [digest(PLACEHOLDER)] * len(self.questions),
-            )
-            self.texts = [released_prompt(question) for question in self.questions]
-            self.decoding = Decoding(max_tokens=6, decided=released_decided)
+            write, decoding = released_prompt, Decoding(max_tokens=6, decided=released_decided)
         else:
-            self.items, self.digests = images_by_question(self.source)
-            self.texts = [prompt(question) for question in self.questions]
-            self.decoding = Decoding(INSTRUCTION, decided=decided)
-        self.images = distinct_images(self.digests)
+            write, decoding = prompt, Decoding(INSTRUCTION, decided=decided)
         rights = [question.right for question in self.questions]
-        self.fingerprint = digest(self.digests, self.texts, self.decoding.instruction, rights, self.categories)
+        self.ask(source, [write(question) for question in self.questions], decoding, rights, self.categories)
+
+    def _shown(self, source: Source) -> tuple[list[Item], list[str]]:
+        if self.released:
+            return [_placeholder()] * source.size, [digest(PLACEHOLDER)] * source.size
+        return super()._shown(source)
 
     def parse(self, outputs: Outputs) -> list[int | None]:
         read = released_choice if self.released else choice
@@ -81,6 +71,14 @@ class ScienceQA(Replying):
         return commonest(reply for reply, each in chosen if each is None)
 
 
+def require_choices(source: Source) -> None:
+    if lacking := [question for question in source.answered() if not question.choices]:
+        raise UserError(
+            f"{source.name}: {len(lacking)} questions have no choices, such as '{lacking[0].text[:80]}'. "
+            "Add a 'choices' column, or columns A, B, ...; for open questions, use --task vqa."
+        )
+
+
 def categories(question: Question, has_image: bool, released: bool) -> dict[str, bool]:
     """Officially, TXT overlaps IMG. In PORTA's release it does not, and a lecture counts as text."""
     has_text = not has_image and (bool(question.hint) or question.has_lecture) if released else bool(question.hint)
@@ -95,7 +93,7 @@ def categories(question: Question, has_image: bool, released: bool) -> dict[str,
 
 def prompt(question: Question) -> str:
     context = f"Context: {question.hint}\n" if question.hint else ""
-    return f"{context}{question.text}\n{_options(question)}"
+    return f"{context}{question.text}\n{lettered(question)}"
 
 
 def choice(reply: str, choices: Sequence[str]) -> int | None:
@@ -116,7 +114,7 @@ def decided(reply: str) -> bool:
 
 
 def released_prompt(question: Question) -> str:
-    text = re.sub(r"""[,.'!?"()*#:;~]""", "", f"{question.text}\nOptions:\n{_options(question)}".lower())
+    text = re.sub(r"""[,.'!?"()*#:;~]""", "", f"{question.text}\nOptions:\n{lettered(question)}".lower())
     return " ".join(re.sub("[-/]", " ", text).rstrip(" ").split(" ")[:RELEASED_WORDS])
 
 
@@ -135,7 +133,7 @@ def released_decided(reply: str) -> bool:
     return reply.lstrip().lower().startswith(("a", "b"))
 
 
-def _options(question: Question) -> str:
+def lettered(question: Question) -> str:
     return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, question.choices, strict=False))
 
 

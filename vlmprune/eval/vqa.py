@@ -1,18 +1,17 @@
 """Open questions with short answers, scored by VQA accuracy (Antol et al. 2015)."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from vlmprune.core.definitions import TaskDefinition
-from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
-from vlmprune.data.items import Source
+from vlmprune.data.items import Question, Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, distinct_images, image_numbers, images_by_question
+from vlmprune.eval.replies import Replying, image_numbers
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import Answerer, Decoding
@@ -52,22 +51,27 @@ class VQA(Replying):
         candidates = source.answers if options.answers is None else options.answers
         if candidates is not None and not candidates:
             raise UserError("The answer list is empty. Give one answer a line.")
-        self.source = source.sample_questions(options.limit)
-        self.questions = self.source.answered()
-        self.texts = [question.text for question in self.questions]
-        self.items, self.digests = images_by_question(self.source)
-        self.images = distinct_images(self.digests)
-        self.decoding = Decoding(INSTRUCTION, candidates=candidates and list(dict.fromkeys(candidates)))
+        source = source.sample_questions(options.limit)
+        self.questions = source.answered()
+        decoding = Decoding(INSTRUCTION, candidates=candidates and list(dict.fromkeys(candidates)))
         expected = [(question.answers, question.answer_type) for question in self.questions]
-        self.fingerprint = digest(self.digests, self.texts, INSTRUCTION, expected, self.decoding.candidates)
+        self.ask(
+            source, [self.prompt(question) for question in self.questions], decoding, expected, decoding.candidates
+        )
+
+    def prompt(self, question: Question) -> str:
+        return question.text
+
+    def plain(self, answer: str) -> str:
+        """The form in which replies and answers are compared."""
+        return normalise(answer)
 
     def parse(self, outputs: Outputs) -> list[str]:
-        return [normalise(reply) for reply in outputs["reply"]]
+        return [self.plain(reply) for reply in outputs["reply"]]
 
     def score(self, outputs: Outputs) -> dict[str, Metric]:
-        credits = np.array(
-            [credit(*pair) for pair in zip(outputs["reply"], (q.answers for q in self.questions), strict=True)]
-        )
+        asked = zip(outputs["reply"], self.questions, strict=True)
+        credits = np.array([credit(reply, question.answers, self.plain) for reply, question in asked])
         images = image_numbers(self.digests)
         types = np.array([re.sub(r"\W+", "_", question.answer_type) for question in self.questions])
         return {"accuracy": percent(credits, clusters=images)} | {
@@ -77,12 +81,29 @@ class VQA(Replying):
         }
 
 
-def credit(reply: str, answers: Sequence[str]) -> float:
+class TextVQA(VQA):
+    """Singh et al. 2019. As in LLaVA's evaluation, the prompt lists the words that OCR found."""
+
+    def prompt(self, question: Question) -> str:
+        return question.text + f"\nReference OCR token: {', '.join(question.ocr)}" * bool(question.ocr)
+
+    def plain(self, answer: str) -> str:
+        return normalise(re.sub("[,?]", "", answer.lower()).replace("'s", " 's"))
+
+
+class GQA(VQA):
+    """Hudson and Manning 2019. A reply must be the one answer."""
+
+    def plain(self, answer: str) -> str:
+        return answer.strip().rstrip(".").lower()
+
+
+def credit(reply: str, answers: Sequence[str], plain: Callable[[str], str]) -> float:
     """A third for each annotator who agrees, at most 1, averaged over leaving each one out.
 
     Fewer than ten answers are not votes but alternatives, and any of them is right.
     """
-    agree = [normalise(answer) == normalise(reply) for answer in answers]
+    agree = [plain(answer) == plain(reply) for answer in answers]
     if len(answers) < ANNOTATORS:
         return float(any(agree))
     return sum(min(1, (sum(agree) - left_out) / 3) for left_out in agree) / len(agree)

@@ -1,0 +1,3 @@
+title: GQA
+kind: gqa
+dataset: gqa

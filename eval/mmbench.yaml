@@ -1,0 +1,3 @@
+title: MMBench
+kind: mmbench
+dataset: mmbench

@@ -1,0 +1,3 @@
+title: MME
+kind: mme
+dataset: mme

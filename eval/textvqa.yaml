@@ -1,0 +1,3 @@
+title: TextVQA
+kind: textvqa
+dataset: textvqa
