@@ -40,7 +40,7 @@ profiles:
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 512
-    ratios: [0.3, 0.5]
+    ratios: [0.3]
     calibration: coco/calib
     samples: 128
     tasks: {scienceqa: 250}

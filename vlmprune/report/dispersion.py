@@ -26,7 +26,7 @@ def summary(rows: Sequence[Dispersion]) -> str:
             own = [row for row in rows if (row.statistic, row.tower) == (name, tower)]
             ranges = [_range(row) for row in own]
             numbers = [median(row.median for row in own), median(ranges), max(ranges)]
-            table.append([title, tower, *(f"{number:.3g}" for number in numbers)])
+            table.append([title, tower, *(f"{number:.3g}" if number < 100 else f"{number:,.0f}" for number in numbers)])
     return markdown_table(["A channel's size", "Tower", "Typical channel", "Median range", "Largest range"], table)
 
 
@@ -35,6 +35,8 @@ def plot(rows: Sequence[Dispersion], path: Path) -> None:
     towers = list(dict.fromkeys(row.tower for row in rows))
     with drawing(path, f"Activation dispersion ({rows[0].model})", 3.8 * (len(towers) + 1), 3.8) as figure:
         *panels, together = figure.subplots(1, len(towers) + 1)
+        for axes in panels[1:]:
+            axes.sharey(panels[0])
         for tower, axes, (colour, marker) in zip(towers, panels, TOWER_STYLES, strict=False):
             own = [row for row in rows if (row.statistic, row.tower) == ("rms", tower)]
             blocks = own[-1].block + 1
@@ -43,12 +45,11 @@ def plot(rows: Sequence[Dispersion], path: Path) -> None:
             axes.vlines(x, [r.p5 for r in own], [r.p95 for r in own], colour, linewidth=2.5, label="5th to 95th")
             axes.plot(x, [row.median for row in own], "_", color="black", markersize=4, label="median")
             axes.set(yscale="log", xlabel=f"Block of the {tower} tower")
-            axes.sharey(panels[0])
             together.plot(
                 [each / blocks for each in x], list(map(_range, own)), marker, color=colour, ms=3, label=tower
             )
         panels[0].set_ylabel("Root mean square of an input channel")
-        panels[0].legend(frameon=False, fontsize=8)
+        panels[-1].legend(frameon=False, fontsize=8, loc="lower right")
         together.set(yscale="log", xlabel="Depth", ylabel="Largest channel / median channel")
         together.legend(frameon=False, fontsize=8)
 

@@ -75,8 +75,12 @@ def against_calibration(sheet: Sheet, path: Path) -> None:
 
 
 def side_by_side(sheet: Sheet, path: Path, columns: list[str] | None = None) -> None:
-    """A row for each cell: its headline with the interval, its fidelity, and the sparsity of each tower."""
+    """A row for each cell: its headline with the interval, its fidelity, and the sparsity of each tower.
+
+    Or else these `columns`, which are amounts and start from zero.
+    """
     lines = [line for line in sheet.lines if line.entries]
+    from_zero = columns is not None
     towers = [] if columns else [title for title in sheet.details if title.startswith(f"{ZEROS}: ")]
     columns = columns or _columns(sheet)
     count = len(columns) + bool(towers)
@@ -88,6 +92,8 @@ def side_by_side(sheet: Sheet, path: Path, columns: list[str] | None = None) -> 
                     axes.plot([entry.low, entry.high], [row, row], color="#0072B2", linewidth=1)
                     axes.plot(entry.value, row, "o", color="black" if line.ratio == 0 else "#0072B2", markersize=5)
             axes.set_xlabel(_axis(column))
+            if from_zero:
+                axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
         for tower, (colour, marker) in zip(towers, TOWER_STYLES, strict=False):
             own = {
                 row: line.entries[tower].value for row, line in enumerate(lines) if line.ratio and tower in line.entries
