@@ -13,7 +13,7 @@ from vlmprune import UserError, write_report
 from vlmprune.core.definitions import find_dataset
 from vlmprune.core.files import resource
 from vlmprune.core.grid import find_grid
-from vlmprune.core.results import merge_results, read_results, results_file
+from vlmprune.core.results import WEIGHTS, merge_results, read_results, results_file
 from vlmprune.report.compare import compare
 from vlmprune.report.reported import reported_sheet
 
@@ -101,7 +101,8 @@ def test_verdicts_against_committed_rows():
 
 
 def test_only_the_papers_own_setting_is_compared_with_its_numbers():
-    dense = changed([row for row in committed("small") if row.method == "dense"], profile="paper", protocol="published")
+    scores = [row for row in committed("small") if row.method == "dense" and row.task != WEIGHTS]
+    dense = changed(scores, profile="paper", protocol="published")
     assert compare(GRID, dense, []).compared == 0
     dense = changed(dense, model="CLIP-ViT-bigG-14-laion2B-39B-b160k")
     assert compare(GRID, dense, []).compared == 0  # on a part of the items
