@@ -9,7 +9,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Question, Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, commonest
+from vlmprune.eval.replies import Replying
 from vlmprune.eval.scienceqa import INSTRUCTION, choice, decided, lettered, require_choices
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
@@ -46,9 +46,6 @@ class MMBench(Replying):
             "accuracy_by_rotation": percent(hits, clusters=groups),
             "unparsed": percent(np.array([each is None for each in chosen]), clusters=groups),
         }
-
-    def unparsed_examples(self, outputs: Outputs) -> list[str]:
-        return commonest(r for r, each in zip(outputs["reply"], self.parse(outputs), strict=True) if each is None)
 
 
 def _without_gaps(question: Question) -> Question:

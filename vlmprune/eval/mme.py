@@ -11,7 +11,7 @@ from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Item, Question, Source
 from vlmprune.eval.metrics import Array, Metric, bootstrap, percent
 from vlmprune.eval.pope import truths
-from vlmprune.eval.replies import Replying, commonest
+from vlmprune.eval.replies import Replying
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.eval.vqa import INSTRUCTION
@@ -56,9 +56,6 @@ class MME(Replying):
             if part.any()
         }
         return scores | {"unparsed": percent(np.array([each is None for each in said]))}
-
-    def unparsed_examples(self, outputs: Outputs) -> list[str]:
-        return commonest(reply for reply in outputs["reply"] if says_yes(reply) is None)
 
 
 def says_yes(reply: str) -> bool | None:

@@ -41,7 +41,11 @@ class Replying(Task):
 
     @abstractmethod
     def parse(self, outputs: Outputs) -> Sequence[object]:
-        """What each reply is taken for."""
+        """What each reply is taken for, or None if it cannot be read."""
+
+    def unparsed_examples(self, outputs: Outputs) -> list[str]:
+        parsed = zip(outputs["reply"], self.parse(outputs), strict=True)
+        return commonest(reply for reply, each in parsed if each is None)
 
     def against(self, outputs: Outputs, dense: Outputs) -> dict[str, Metric]:
         def products(first: Outputs, second: Outputs) -> Array:

@@ -14,7 +14,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Item, Question, Source
 from vlmprune.eval.metrics import Metric, percent
-from vlmprune.eval.replies import Replying, commonest
+from vlmprune.eval.replies import Replying
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import Assistant, Decoding
@@ -65,10 +65,6 @@ class ScienceQA(Replying):
             if (members := np.array([each[name] for each in self.categories])).any():
                 metrics[f"accuracy_{name}"] = percent(hits[members])
         return metrics | {"unparsed": percent(np.array([each is None for each in chosen]))}
-
-    def unparsed_examples(self, outputs: Outputs) -> list[str]:
-        chosen = zip(outputs["reply"], self.parse(outputs), strict=True)
-        return commonest(reply for reply, each in chosen if each is None)
 
 
 def require_choices(source: Source) -> None:
