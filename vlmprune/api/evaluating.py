@@ -77,7 +77,7 @@ def evaluate(
     checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None, resolution) for each in models]
     shapes = [skeleton(each) for each in checkpoints]
     Task.check(definition, shapes[0])
-    if len({sum(p.numel() for p in each.model.parameters()) for each in shapes}) > 1:
+    if len({each.dense_parameters for each in shapes}) > 1:
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
     built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
     store = Cache(Path(cache) if cache else None)

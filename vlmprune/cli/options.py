@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from vlmprune.core.errors import UserError
 
+Model = Annotated[str, Argument(help="A hub id, a folder, open_clip:NAME/TAG, or a weights file with --arch.")]
+SOURCE = "A dataset's name, an image folder, or a Parquet, CSV or JSON Lines file."
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 Dtype = Annotated[str | None, Option(help="Precision of forward passes: float32, bfloat16 or float16.")]
 Protocol = Annotated[str | None, Option(help="standard, or published to repeat what the paper did.")]

@@ -20,6 +20,7 @@ class Split(Strict):
     llava_rows: PositiveInt | None = None  # of the other version that LLaVA's published scores use
     gigabytes: float = 0
     package: str | None = None
+    drawn: bool = False  # `rows` pairs of scenes, drawn by seed
     captions: dict[str, str] = {}  # by file name, for a package's pictures
     same_as: str | None = None  # NAME/SPLIT, whose items it takes
     question: str | None = None  # asked of each of those, with class names for choices

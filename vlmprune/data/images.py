@@ -14,18 +14,19 @@ MAX_PIXELS = 150_000_000
 
 
 def check_images(source: Source) -> list[str]:
-    """A digest of each image's content. Names the first that is missing, too large or no image."""
-    digests = []
-    for item in track(source.items, f"Checking {source.name}"):
-        with naming(item):
-            content = item.read()
-            image = Image.open(io.BytesIO(content))
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            image.draft(None, (1, 1))  # a JPEG is decoded at an eighth of its size, which still finds a cut-off file
-            image.load()
-        digests.append(hashlib.sha256(content).hexdigest())
-    return digests
+    """A digest of each item's image, or pair of images. Names the first that is missing, too large or no image."""
+    return ["".join(map(_check, item.sides or [item])) for item in track(source.items, f"Checking {source.name}")]
+
+
+def _check(item: Item) -> str:
+    with naming(item):
+        content = item.read()
+        image = Image.open(io.BytesIO(content))
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+        image.draft(None, (1, 1))  # a JPEG is decoded at an eighth of its size, which still finds a cut-off file
+        image.load()
+    return hashlib.sha256(content).hexdigest()
 
 
 def decode(item: Item) -> Image.Image:

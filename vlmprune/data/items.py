@@ -42,10 +42,18 @@ class Item:
     label: int | None = None
     captions: tuple[str, ...] = ()
     questions: tuple[Question, ...] = ()
+    read_right: Callable[[], bytes] | None = None  # of a pair, whose statements are its questions; `read` is the left
 
     @property
     def has_image(self) -> bool:
         return self.read is not no_image
+
+    @property
+    def sides(self) -> list["Item"]:
+        """An item for each of its images: none, one, or the left and the right."""
+        if self.read_right is None:
+            return [self] * self.has_image
+        return [Item(f"{self.id} (left)", self.read), Item(f"{self.id} (right)", self.read_right)]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from vlmprune.data.items import Item, Source
 from vlmprune.data.official import ANNOTATED, LAYOUTS
 from vlmprune.data.official_questions import HUB_READERS
 from vlmprune.data.questions import ask_for_class
+from vlmprune.data.scenes import scenes
 from vlmprune.data.tabular import READERS, read_parquet, read_table
 
 NEXT_BEST = {"calib": "train", "test": "demo"}  # where no split is named and a dataset lacks the usual one
@@ -66,6 +67,8 @@ class Dataset:
         if self.split.same_as:
             source = self.labelled(Dataset.named(self.split.same_as).load(root))
             return ask_for_class(source, self.split.question) if self.split.question else source
+        if self.split.drawn:
+            return scenes(self.split_name, self.split.rows or 0)
         if self.split.package:
             return self.labelled(_from_package(self.split))
         return self.in_folder(root / self.name, whole) if root else None

@@ -95,6 +95,11 @@ class Adapter(ABC):
         return [layer for tower in self.towers.values() for layer in tower.layers]
 
     @property
+    def dense_parameters(self) -> int:
+        """How many its configuration gives it, before any slicing."""
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
+    @property
     def policy_code(self) -> str:
         """A digest of the source of the token policy that it follows, or "" if it reads every token."""
         return ""

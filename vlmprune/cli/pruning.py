@@ -1,22 +1,30 @@
-"""The commands that work on one model."""
+"""The `prune` command."""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import vlmprune
-from vlmprune.cli.options import Arch, BatchSize, Device, Dtype, Json, Limit, Protocol, Resolution, read_settings, split
+from vlmprune.cli.options import (
+    SOURCE,
+    Arch,
+    BatchSize,
+    Device,
+    Dtype,
+    Json,
+    Model,
+    Protocol,
+    Resolution,
+    read_settings,
+    split,
+)
 from vlmprune.core.errors import UserError
-
-Model = Annotated[str, Argument(help="A hub id, a folder, open_clip:NAME/TAG, or a weights file with --arch.")]
-SOURCE = "A dataset's name, an image folder, or a Parquet, CSV or JSON Lines file."
 
 
 def prune(
@@ -95,52 +103,3 @@ def _tokens(record: dict[str, Any]) -> Iterator[str]:
         stages.append(f"{tokens:g} in " + (f"layers {first} to {later[-1]}" if later else f"layer {first}"))
     yield f"  tokens: {', '.join(stages)}; dense {dense['tokens_by_layer'][0]:g}"
     yield "The weights are unchanged. vlmprune.load and `vlmprune eval` drop the tokens; plain transformers does not."
-
-
-def evaluate(
-    model: Model,
-    task: Annotated[str, Option(help="A name from `vlmprune list tasks`.")],
-    data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCE)] = None,
-    limit: Limit = None,
-    batch_size: BatchSize = None,
-    classnames: Annotated[Path | None, Option(help="A file with one class name a line, in label order.")] = None,
-    templates: Annotated[Path | None, Option(help="A file with one prompt a line, with {} for the class.")] = None,
-    answers: Annotated[Path | None, Option(help="A file with one answer a line, for BLIP to rank.")] = None,
-    against: Annotated[str | None, Option(metavar="DENSE", help="Also measure fidelity to this model.")] = None,
-    protocol: Protocol = None,
-    arch: Arch = None,
-    resolution: Resolution = None,
-    device: Device = None,
-    dtype: Dtype = None,
-    cache: Annotated[str, Option(help="Where outputs are kept, to resume. '' keeps none.")] = "runs/cache",
-    as_json: Json = False,
-) -> None:
-    """Score a dense or pruned model."""
-    with redirect_stdout(sys.stderr):
-        result = vlmprune.evaluate(
-            model,
-            task,
-            data=data,
-            limit=limit,
-            batch_size=batch_size,
-            classnames=classnames,
-            templates=templates,
-            answers=answers,
-            against=against,
-            protocol=protocol or "standard",
-            arch=arch,
-            resolution=resolution,
-            device=device,
-            dtype=dtype,
-            cache=cache,
-        )
-    if as_json:
-        print(json.dumps(asdict(result), indent=2))
-        return
-    print(f"{result.model} on {result.data}: {result.n:,} items, {result.protocol} protocol, 95% intervals")
-    for name, value in result.metrics.items():
-        digits = 4 if name.startswith("fidelity") else 2
-        low, high = result.intervals[name]
-        print(f"  {name:<16}{value:>7.{digits}f}  ({low:.{digits}f} to {high:.{digits}f})")
-    if result.unparsed:
-        print(f"Some of the unparsed replies: {', '.join(map(repr, result.unparsed[:5]))}")

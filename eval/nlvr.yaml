@@ -1,0 +1,2 @@
+title: Your statements about pairs of images
+kind: nlvr

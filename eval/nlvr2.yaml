@@ -1,0 +1,3 @@
+title: NLVR2
+kind: nlvr
+dataset: nlvr2

@@ -1,0 +1,3 @@
+title: Drawn scene pairs
+kind: nlvr
+dataset: scenes
