@@ -44,6 +44,28 @@ def scienceqa_hub(folder, split="test", rows=4241):
     return path
 
 
+def nlvr2(folder, split="dev", sets=2):
+    """The official layout. A set has two pairs of images, and two sentences about each pair. Returns the entries."""
+    images, entries = pictures(), []
+    for number in range(sets):
+        place = folder / (f"images/train/{number}" if split == "train" else split)
+        place.mkdir(parents=True, exist_ok=True)
+        for pair in range(2):
+            for side in range(2):
+                (place / f"{split}-{number}-{pair}-img{side}.png").write_bytes(images[4 * number + 2 * pair + side])
+            entries += [
+                {
+                    "sentence": f"Sentence {sentence} of set {number}.",
+                    "left_url": "https://example.invalid/left.jpg",
+                    "label": str(pair == sentence),
+                    "identifier": f"{split}-{number}-{pair}-{sentence}",
+                }
+                for sentence in range(2)
+            ]
+    (folder / f"{split}.json").write_text("".join(f"{json.dumps(entry)}\n" for entry in entries))
+    return entries
+
+
 def visual_genome(folder, count):
     """The official layout with its 108,077 entries. All but `count` of them are COCO's, and have no file."""
     images, listed, regions = pictures(), [], []

@@ -1,5 +1,5 @@
 # Young et al. 2014. Karpathy's splits.
-layout: flickr30k-images/, with flickr30k_{train,test}.json or dataset_flickr30k.json,
+layout: flickr30k-images/, with flickr30k_{train,val,test}.json or dataset_flickr30k.json,
 address: https://shannon.cs.illinois.edu/DenotationGraph/ and https://cs.stanford.edu/people/karpathy/deepimagesent/
 splits:
   test:
@@ -13,3 +13,5 @@ splits:
     revision: f8af3ceee1b944bf761340682621dfafd23974d2
     files: train/0.tar
     gigabytes: 1
+  train: {rows: 29000}
+  val: {rows: 1014}

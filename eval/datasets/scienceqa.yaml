@@ -12,6 +12,16 @@ splits:
     files: "*train*.parquet"
     rows: 12726
     gigabytes: 0.4
+  train:
+    hub: derek-thomas/ScienceQA
+    files: "*train*.parquet"
+    rows: 12726
+    gigabytes: 0.4
+  val:
+    hub: derek-thomas/ScienceQA
+    files: "*validation*.parquet"
+    rows: 4241
+    gigabytes: 0.2
   demo:
     same_as: imagenet1k/demo
     question: Which of these is shown in the picture?

@@ -1,7 +1,7 @@
 # Goyal et al. 2017. The test split here is the validation set, as the answers of test-dev are not public.
 layout: >-
   val2014/, v2_OpenEnded_mscoco_val2014_questions.json and v2_mscoco_val2014_annotations.json
-  (train2014 for the train split)
+  (train2014 for the train split; for test-dev, test2015/ and the questions of test-dev2015 and test2015)
 address: https://visualqa.org/download.html
 splits:
   test:
@@ -12,3 +12,5 @@ splits:
     gigabytes: 35
   train:
     rows: 443757
+  test-dev:  # without answers, for `eval --submit`
+    rows: 107394

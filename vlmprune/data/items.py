@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path, PureWindowsPath
 
 from PIL import Image, UnidentifiedImageError
 
 from vlmprune.core.errors import UserError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Question:
     text: str
     answers: tuple[str, ...] = ()  # what people answered, or the text of the right choice
@@ -26,7 +27,7 @@ class Question:
     grade: int | None = None
     answer_type: str = ""
     category: str = ""
-    key: str = ""  # by which MME and MMBench group questions
+    key: str = ""  # its id, or that of its group in MME, MMBench and NLVR2
     ocr: tuple[str, ...] = ()  # the words found in its image, which TextVQA shows
 
 
@@ -35,7 +36,17 @@ def no_image() -> bytes:
     raise ValueError("the entry names none")
 
 
-@dataclass(frozen=True)
+def image_file(folder: Path, name: str) -> tuple[str, Callable[[], bytes]]:
+    """A listed file's name with forward slashes, and its reader."""
+    name = PureWindowsPath(name.strip()).as_posix()
+    return name, partial(_read_file, folder, name)  # a Path for each would take several times the memory
+
+
+def _read_file(folder: Path, name: str) -> bytes:
+    return (folder / name).read_bytes()
+
+
+@dataclass(frozen=True, slots=True)
 class Item:
     id: str
     read: Callable[[], bytes]  # the encoded image
@@ -62,6 +73,7 @@ class Source:
     items: Sequence[Item]
     classes: Sequence[str] | None = None
     answers: Sequence[str] | None = None  # a list for models that rank
+    submission_ids: Sequence[int] | None = None  # every question that its evaluation server expects
 
     @cached_property
     def labelled(self) -> bool:

@@ -1,4 +1,7 @@
-"""Benchmarks in the layouts that their makers distribute. Each reader returns None if its layout is not there."""
+"""Benchmarks in the layouts that their makers distribute.
+
+Each reader returns None if its layout is not there, and raises MissingSplit if it is there without the split.
+"""
 
 import io
 from collections.abc import Callable
@@ -9,9 +12,11 @@ from PIL import Image
 
 from vlmprune.core.errors import UserError
 from vlmprune.data import official_questions
-from vlmprune.data.annotations import annotations
+from vlmprune.data.annotations import annotations, official_name, pick_split, split_file
+from vlmprune.data.conversations import llava_instruct
 from vlmprune.data.folders import read_folder
 from vlmprune.data.items import Item, Source
+from vlmprune.data.nlvr2 import nlvr2
 from vlmprune.data.tabular import gather
 
 VISUAL_GENOME_IMAGES = 108_077
@@ -19,7 +24,7 @@ VISUAL_GENOME_IMAGES = 108_077
 
 def _cifar(loader: str, subfolder: str, folder: Path, split: str) -> Source | None:
     """These files are pickles. torchvision opens them only if their checksums are the official ones."""
-    if not (folder / subfolder).is_dir():
+    if not split_file(folder, split, test=subfolder):
         return None
     from torchvision import datasets
 
@@ -37,11 +42,12 @@ def _cifar(loader: str, subfolder: str, folder: Path, split: str) -> Source | No
 
 
 def _imagenet(folder: Path, split: str) -> Source | None:
-    return read_folder(folder / "val") if (folder / "val").is_dir() else None
+    path = split_file(folder, split, test="val")
+    return path and read_folder(path)
 
 
 def _flowers(folder: Path, split: str) -> Source | None:
-    if not (folder / "setid.mat").exists():
+    if not split_file(folder, split, test="setid.mat"):
         return None
     from scipy.io import loadmat
 
@@ -53,9 +59,8 @@ def _flowers(folder: Path, split: str) -> Source | None:
 
 def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -> Source | None:
     """The Karpathy splits, from BLIP's annotation files or from Karpathy's own."""
-    official = "train" if split == "calib" else split
-    path = next((path for path in (folder / blip.format(official), folder / karpathy) if path.exists()), None)
-    if path is None:
+    files = [(name, folder / file.format(name)) for file in (karpathy, blip) for name in ("train", "val", "test")]
+    if not (path := pick_split(folder, split, {name: file for name, file in files if file.exists()})):
         return None
     with annotations(path) as content:
         if path.name != karpathy:
@@ -67,15 +72,14 @@ def _captions(blip: str, karpathy: str, images: str, folder: Path, split: str) -
                     "caption": [sentence["raw"] for sentence in entry["sentences"]],
                 }
                 for entry in content["images"]
-                if entry["split"].replace("restval", "train") == official
+                if entry["split"].replace("restval", "train") == official_name(split)
             ]
     return gather(path, rows)
 
 
 def _visual_genome(folder: Path, split: str) -> Source | None:
     """Images with their regions' phrases. All that are also COCO's are left out, as benchmarks draw on those."""
-    path = folder / "region_descriptions.json"
-    if not path.exists():
+    if not (path := split_file(folder, split, train="region_descriptions.json")):
         return None
     with annotations(folder / "image_data.json") as images:
         files = {image["image_id"]: "/".join(image["url"].split("/")[-2:]) for image in images if not image["coco_id"]}
@@ -108,6 +112,8 @@ LAYOUTS: dict[str, Callable[[Path, str], Source | None]] = {
     "textvqa": official_questions.textvqa,
     "mmbench": official_questions.mmbench,
     "visual-genome": _visual_genome,
+    "nlvr2": nlvr2,
+    "llava-instruct": llava_instruct,
 }
-# Their files' names give them away.
-ANNOTATED = ("coco", "flickr30k", "scienceqa", "vqav2", "pope", "gqa", "mme", "textvqa", "mmbench", "visual-genome")
+# These are known by their files alone. The others are read only where a task says that a folder holds them.
+ANNOTATED = [name for name in LAYOUTS if name not in ("cifar10", "cifar100", "imagenet1k", "flowers102")]

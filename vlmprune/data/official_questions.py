@@ -1,4 +1,4 @@
-"""The official layouts of benchmarks with questions. Each reader returns None if its layout is not there."""
+"""The official layouts of benchmarks with questions. The readers behave as those in `official`."""
 
 import base64
 import csv
@@ -10,50 +10,71 @@ from pathlib import Path
 
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import read_lines, read_text
-from vlmprune.data.annotations import annotations
+from vlmprune.data.annotations import annotations, official_name, pick_split, split_file
 from vlmprune.data.folders import IMAGE_SUFFIXES
 from vlmprune.data.items import Source
-from vlmprune.data.tabular import gather, read_parquet
+from vlmprune.data.tabular import Row, gather, read_parquet
+
+VQA_QUESTIONS = "v2_OpenEnded_mscoco_{}_questions.json"
+VQA_SPLITS = {"train": "train2014", "test": "val2014", "test-dev": "test-dev2015"}
+VQA_TEST_QUESTIONS = 447_793
 
 
 def scienceqa(folder: Path, split: str) -> Source | None:
-    path, official = folder / "problems.json", "train" if split == "calib" else split
+    path, official = folder / "problems.json", official_name(split)
     if not (path.exists() and (folder / "pid_splits.json").exists()):
         return None
     with annotations(folder / "pid_splits.json") as splits:
-        names = splits[official]
+        names = pick_split(folder, split, {name: splits[name] for name in ("train", "val", "test") if name in splits})
     with annotations(path) as problems:
-        rows = [problems[name] | {"id": name} for name in names]
+        rows = [problems[name] | {"id": name} for name in names or ()]
         rows = [row | {"image": row["image"] and f"images/{official}/{row['id']}/{row['image']}"} for row in rows]
     return gather(path, rows)
 
 
 def vqa(folder: Path, split: str) -> Source | None:
-    official = "val2014" if split == "test" else "train2014"
-    path = folder / f"v2_OpenEnded_mscoco_{official}_questions.json"
-    if not path.exists():
+    files = {name: VQA_QUESTIONS.format(official) for name, official in VQA_SPLITS.items()}
+    if not (path := split_file(folder, split, **files)):
         return None
-    with annotations(folder / f"v2_mscoco_{official}_annotations.json", keep="answer") as content:
-        answers = {
-            entry["question_id"]: {"answer": entry["answers"], "answer_type": entry["answer_type"]}
-            for entry in content["annotations"]
-        }
+    official, hidden = VQA_SPLITS[official_name(split)], split == "test-dev"
+    images, answers = "test2015" if hidden else official, {} if hidden else _vqa_answers(folder, official)
     with annotations(path) as content:
         rows = [
-            answers[entry["question_id"]]
-            | {"image": f"{official}/COCO_{official}_{entry['image_id']:012}.jpg", "question": entry["question"]}
+            {"image": f"{images}/COCO_{images}_{entry['image_id']:012}.jpg", "question": entry["question"]}
+            | ({"key": entry["question_id"]} if hidden else answers[entry["question_id"]])
             for entry in content["questions"]
         ]
-    source = gather(path, rows)
+    source = replace(gather(path, rows), submission_ids=_vqa_test_ids(folder) if hidden else None)
     if not (folder / "answer_list.json").exists():
         return source
     with annotations(folder / "answer_list.json") as content:
         return replace(source, answers=[answer.strip() for answer in content])
 
 
+def _vqa_answers(folder: Path, official: str) -> dict[int, Row]:
+    with annotations(folder / f"v2_mscoco_{official}_annotations.json", keep="answer") as content:
+        return {
+            entry["question_id"]: {"answer": entry["answers"], "answer_type": entry["answer_type"]}
+            for entry in content["annotations"]
+        }
+
+
+def _vqa_test_ids(folder: Path) -> list[int] | None:
+    if not (path := folder / VQA_QUESTIONS.format("test2015")).exists():
+        return None
+    with annotations(path, keep="question_id") as content:
+        ids = list(content["questions"])
+    if not all(type(each) is int for each in ids) or not len(ids) == len(set(ids)) == VQA_TEST_QUESTIONS:
+        raise UserError(
+            f"{path} does not give {VQA_TEST_QUESTIONS:,} questions an integer id of their own: it lists {len(ids):,}. "
+            "Download it again."
+        )
+    return ids
+
+
 def pope(folder: Path, split: str) -> Source | None:
     paths = {category: folder / f"coco_pope_{category}.json" for category in ("random", "popular", "adversarial")}
-    if not _has_test_items(paths["random"], split):
+    if not split_file(folder, split, test=paths["random"].name):
         return None
     rows = []
     for category, path in paths.items():
@@ -66,7 +87,7 @@ def pope(folder: Path, split: str) -> Source | None:
 
 
 def gqa(folder: Path, split: str) -> Source | None:
-    if not _has_test_items(path := folder / "testdev_balanced_questions.json", split):
+    if not (path := split_file(folder, split, test="testdev_balanced_questions.json")):
         return None
     with annotations(path) as questions:
         rows = [
@@ -77,7 +98,7 @@ def gqa(folder: Path, split: str) -> Source | None:
 
 
 def textvqa(folder: Path, split: str) -> Source | None:
-    if not _has_test_items(path := folder / "TextVQA_0.5.1_val.json", split):
+    if not (path := split_file(folder, split, test="TextVQA_0.5.1_val.json")):
         return None
     with annotations(folder / "TextVQA_Rosetta_OCR_v0.2_val.json") as content:
         words = {entry["image_id"]: entry["ocr_tokens"] for entry in content["data"]}
@@ -92,7 +113,7 @@ def textvqa(folder: Path, split: str) -> Source | None:
 
 def mme(folder: Path, split: str) -> Source | None:
     """An image's questions are in a text file of its name, beside it or in a folder beside its folder."""
-    if not _has_test_items(root := folder / "MME_Benchmark_release_version", split):
+    if not (root := split_file(folder, split, test="MME_Benchmark_release_version")):
         return None
 
     def place(path: Path) -> tuple[Path, str]:
@@ -108,7 +129,7 @@ def mme(folder: Path, split: str) -> Source | None:
 
 
 def mmbench(folder: Path, split: str) -> Source | None:
-    if not _has_test_items(path := folder / "mmbench_dev_20230712.tsv", split):
+    if not (path := split_file(folder, split, test="mmbench_dev_20230712.tsv")):
         return None
     text = read_text(path)
     limit = csv.field_size_limit(len(text) + 1)  # a cell holds a whole image
@@ -122,13 +143,6 @@ def mmbench(folder: Path, split: str) -> Source | None:
     finally:
         csv.field_size_limit(limit)
     return gather(path, rows)
-
-
-def _has_test_items(path: Path, split: str) -> bool:
-    """Whether this file of test items is there. Any other use of them is refused."""
-    if path.exists() and split != "test":
-        raise UserError(f"{path} has only test items. Calibrate on others, such as coco/calib.")
-    return path.exists()
 
 
 def _gqa_from_hub(files: list[Path]) -> Source:

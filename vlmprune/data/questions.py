@@ -10,22 +10,9 @@ from typing import Any
 import yaml
 
 from vlmprune.core.errors import UserError
+from vlmprune.data.columns import QUESTION_ROLES
 from vlmprune.data.items import Question, Source, plain_name, shuffled
 
-QUESTION_ROLES = {  # the names that a column may have, the preferred one first
-    "question": ("questions", "question"),
-    "answer": ("answers", "answer"),
-    "choices": ("choices", "options"),
-    "hint": ("hint", "context"),
-    "lecture": ("lecture",),
-    "subject": ("subject",),
-    "grade": ("grade",),
-    "answer_type": ("answer_types", "answer_type"),
-    "category": ("categories", "category"),
-    "key": ("question_id", "index"),
-    "ocr": ("ocr_tokens",),
-    "image_id": ("image_id",),
-} | {letter: tuple(f"{stem}{letter.lower()}" for stem in ("", "option_", "choice_")) for letter in LETTERS}
 Cells = Mapping[str, Any]
 
 
@@ -65,9 +52,9 @@ def ask_for_class(source: Source, text: str, choices: int = 4) -> Source:
 def _separate(row: Cells) -> list[Cells]:
     texts = row.get("question")
     if not isinstance(texts, list):
-        if not _text(texts) and _text(row.get("answer")):
+        if not cell_text(texts) and cell_text(row.get("answer")):
             raise ValueError("it has an answer but no question. Add the question, or remove the entry")
-        return [row] if _text(texts) else []
+        return [row] if cell_text(texts) else []
     lists = {role: cell for role, cell in row.items() if role in QUESTION_ROLES and isinstance(cell, list)}
     lists.pop("ocr", None)  # the image's, for all its questions
     if len(lists.get("category", texts)) != len(texts):  # the image's own tags, as in COCO
@@ -79,7 +66,9 @@ def _separate(row: Cells) -> list[Cells]:
 
 
 def _question(cells: Cells) -> Question:
-    choices = _list(cells.get("choices")) or [_text(cells[letter]) for letter in takewhile(cells.__contains__, LETTERS)]
+    choices = _list(cells.get("choices")) or [
+        cell_text(cells[letter]) for letter in takewhile(cells.__contains__, LETTERS)
+    ]
     while choices and not choices[-1]:
         choices.pop()
     if "" in choices:
@@ -88,29 +77,29 @@ def _question(cells: Cells) -> Question:
         raise ValueError(
             f"a question takes 2 to 26 choices, not {str(choices)[:80]}. Write them as: red | green | blue"
         )
-    answers = [_text(cells.get("answer"))] if choices else _list(cells.get("answer"))
+    answers = [cell_text(cells.get("answer"))] if choices else _list(cells.get("answer"))
     return Question(
-        _text(cells["question"]),
+        cell_text(cells["question"]),
         tuple(filter(None, answers)),
         tuple(choices),
-        hint=_text(cells.get("hint")),
-        has_lecture=bool(_text(cells.get("lecture"))),
-        subject=plain_name(_text(cells.get("subject"))),
-        grade=_whole(_text(cells.get("grade")).lower().removeprefix("grade")),
-        key=_text(cells.get("key")),
+        hint=cell_text(cells.get("hint")),
+        has_lecture=bool(cell_text(cells.get("lecture"))),
+        subject=plain_name(cell_text(cells.get("subject"))),
+        grade=whole_number(cell_text(cells.get("grade")).lower().removeprefix("grade")),
+        key=cell_text(cells.get("key")),
         ocr=tuple(_list(cells.get("ocr"))),
-        category=plain_name(_text(cells.get("category"))),
-        answer_type=plain_name(_text(cells.get("answer_type"))),
+        category=plain_name(cell_text(cells.get("category"))),
+        answer_type=plain_name(cell_text(cells.get("answer_type"))),
     )
 
 
-def _text(cell: object) -> str:
+def cell_text(cell: object) -> str:
     if isinstance(cell, float):  # pandas turns whole numbers into floats, and gaps into NaN
         cell = int(cell) if cell.is_integer() else None if cell != cell else cell
     return "" if cell is None else unicodedata.normalize("NFC", str(cell)).strip()
 
 
-def _whole(text: str) -> int | None:
+def whole_number(text: str) -> int | None:
     try:
         return int(float(text)) if float(text).is_integer() else None
     except ValueError:
@@ -121,7 +110,7 @@ def _list(cell: object) -> list[str]:
     """A list, which a CSV cell spells as `["a", "b"]` or `a | b`. VQAv2 wraps each answer in a record."""
     entries = cell
     if not isinstance(cell, list | dict):
-        text = _text(cell)
+        text = cell_text(cell)
         try:
             entries = yaml.load(text, yaml.BaseLoader) if text.startswith("[") else text.split("|") if text else []
         except (yaml.YAMLError, RecursionError):
@@ -130,11 +119,11 @@ def _list(cell: object) -> list[str]:
         entries = [entry.get("answer", entry) if isinstance(entry, dict) else entry for entry in entries]
     if not isinstance(entries, list) or any(isinstance(entry, list | dict) for entry in entries):
         raise ValueError(f'{str(cell)[:80]} is not a list of texts. Write it as: ["red", "green"]')
-    return [_text(entry) for entry in entries]
+    return [cell_text(entry) for entry in entries]
 
 
 def _by_number(answer: str, choices: Sequence[str]) -> int | None:
-    number = _whole(answer)
+    number = whole_number(answer)
     return number if number in range(len(choices)) else None
 
 
@@ -157,13 +146,15 @@ _READINGS: dict[str, Callable[[str, Sequence[str]], int | None]] = {
 
 def _right_choices(entries: Sequence[tuple[int, object, Sequence[str]]], where: object) -> list[int]:
     """The answers of one table are all numbers, all letters or all texts: whichever fits every entry."""
-    readings = {name: [read(_text(cell), choices) for _, cell, choices in entries] for name, read in _READINGS.items()}
+    readings = {
+        name: [read(cell_text(cell), choices) for _, cell, choices in entries] for name, read in _READINGS.items()
+    }
     fitting = {name: [at for at in rights if at is not None] for name, rights in readings.items() if None not in rights}
     if not fitting:
         name = min(readings, key=lambda name: readings[name].count(None))
         index, cell, choices = entries[readings[name].index(None)]
         raise UserError(
-            f"{where}, entry {index + 1}: the answer '{_text(cell)}' is none of its {len(choices)} choices. "
+            f"{where}, entry {index + 1}: the answer '{cell_text(cell)}' is none of its {len(choices)} choices. "
             "Give all answers as letters, all as numbers from 0, or all as the text of a choice."
         )
     first, *others = fitting.values()

@@ -1,6 +1,7 @@
 """From what the user names to items: a file, a folder, or a dataset on disk or on the hub."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from importlib.metadata import distribution
@@ -11,8 +12,11 @@ from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.grid import Profile
 from vlmprune.core.hub import download
 from vlmprune.core.progress import say
+from vlmprune.data.annotations import MissingSplit
+from vlmprune.data.conversations import read_conversations
 from vlmprune.data.folders import read_folder, read_shards
 from vlmprune.data.items import Item, Source
+from vlmprune.data.nlvr2 import is_nlvr2, read_nlvr2
 from vlmprune.data.official import ANNOTATED, LAYOUTS
 from vlmprune.data.official_questions import HUB_READERS
 from vlmprune.data.questions import ask_for_class
@@ -43,8 +47,7 @@ class Dataset:
         """Read `coco` or `coco/calib`."""
         name, _, split = text.partition("/")
         definition = find_dataset(name)
-        if default_split not in definition.splits and NEXT_BEST.get(default_split) in definition.splits:
-            default_split = NEXT_BEST[default_split]
+        default_split = _nearest(default_split, definition)
         if not split and default_split == "calib" and "calib" not in definition.splits:
             raise UserError(f"{name} has no calibration split. To calibrate on its test images, write {name}/test.")
         split = split or default_split
@@ -57,7 +60,7 @@ class Dataset:
 
     @property
     def split(self) -> Split:
-        return self.definition.splits[self.split_name]
+        return self.definition.splits.get(self.split_name, Split())  # a user's folder may add one, as SPLIT.parquet
 
     def load(self, root: Path | None, whole: bool = False) -> Source:
         """From disk if it is there, and otherwise from the hub. `whole` passes over slices."""
@@ -71,7 +74,9 @@ class Dataset:
             return scenes(self.split_name, self.split.rows or 0)
         if self.split.package:
             return self.labelled(_from_package(self.split))
-        return self.in_folder(root / self.name, whole) if root else None
+        with suppress(MissingSplit):  # the hub may have it
+            return self.in_folder(root / self.name, whole) if root else None
+        return None
 
     def in_folder(self, folder: Path, whole: bool = False) -> Source | None:
         """From SPLIT.parquet, which may be a slice, or else from the official layout."""
@@ -136,16 +141,42 @@ def open_source(source: str | Path, default_split: str = "test", dataset: str | 
         if name not in defined("dataset") or "." in split or "/" in split:
             raise UserError(f"{source} is neither a file, a folder nor a dataset ({', '.join(defined('dataset'))}).")
         return Dataset.named(str(source), default_split).load(data_root(None))
-    known = Dataset.named(dataset, default_split) if dataset else None
-    if known and path.is_dir() and (inside := known.in_folder(path) or known.in_folder(path / known.name)):
+    known = None
+    if dataset:
+        definition = find_dataset(dataset)
+        known = Dataset(dataset, _nearest(default_split, definition), definition)
+    if path.is_dir() and (inside := _from_layout(path, default_split, known)):
         return inside
-    for name in ANNOTATED:
-        if path.is_dir() and (inside := LAYOUTS[name](path, default_split)):
-            return inside
-    if not path.is_dir() and path.suffix.lower() not in READERS:
-        raise UserError(f"Cannot read {path} as data. Give a folder or a file ending in {', '.join(READERS)}.")
-    found = read_folder(path) if path.is_dir() else read_table(path)
+    found = read_folder(path) if path.is_dir() else _from_file(path)
     return replace(known.labelled(found), name=found.name) if known else found
+
+
+def _nearest(split: str, definition: DatasetDefinition) -> str:
+    return NEXT_BEST[split] if split not in definition.splits and NEXT_BEST.get(split) in definition.splits else split
+
+
+def _from_layout(folder: Path, split: str, known: Dataset | None) -> Source | None:
+    """A folder may hold several benchmarks, as COCO's often does. It is refused if it holds some, but not the split."""
+    if known and (inside := known.in_folder(folder) or known.in_folder(folder / known.name)):
+        return inside
+    missing = []
+    for name in ANNOTATED:
+        try:
+            if inside := LAYOUTS[name](folder, split):
+                return inside
+        except MissingSplit as error:
+            missing.append(error)
+    if missing:
+        raise missing[0]
+    return None
+
+
+def _from_file(path: Path) -> Source:
+    if path.suffix.lower() == ".json":
+        return read_nlvr2(path, path.parent) if is_nlvr2(path) else read_conversations(path)
+    if path.suffix.lower() not in READERS:
+        raise UserError(f"Cannot read {path} as data. Give a folder or a file ending in {', '.join(READERS)}, .json.")
+    return read_table(path)
 
 
 def _from_package(split: Split) -> Source:

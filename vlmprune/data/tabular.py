@@ -3,25 +3,20 @@
 import csv
 import io
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import read_text
 from vlmprune.core.progress import say
-from vlmprune.data.items import Item, Source, no_image, number_labels
-from vlmprune.data.questions import QUESTION_ROLES, read_questions
+from vlmprune.data.columns import IMAGE_ROLES, find_columns, is_header
+from vlmprune.data.items import Item, Source, image_file, no_image, number_labels
+from vlmprune.data.pairs import gather_pairs
+from vlmprune.data.questions import read_questions
 
-ROLES = {  # the names that a column may have, the preferred one first
-    "image": ("image", "file_name", "filename", "img", "jpg", "png", "webp", "image_path", "filepath", "path"),
-    "label": ("label", "fine_label", "cls", "class"),
-    "caption": ("captions", "caption", "text", "txt"),
-    "id": ("id",),
-}
 Row = dict[str, Any]
 
 
@@ -34,7 +29,7 @@ def read_parquet(*paths: Path) -> Source:
     import pyarrow
     import pyarrow.parquet
 
-    @lru_cache(maxsize=2)
+    @lru_cache(maxsize=4)
     def images(path: Path, column: str, group: int) -> Any:
         return pyarrow.parquet.ParquetFile(path).read_row_group(group, [column]).column(0)
 
@@ -63,17 +58,18 @@ def read_parquet(*paths: Path) -> Source:
             file = pyarrow.parquet.ParquetFile(path)
         except pyarrow.ArrowException as error:
             raise UserError(f"{path} is not a readable Parquet file: {error}") from error
-        columns = _columns(file.schema_arrow.names, path)
-        image = columns.pop("image", None)
+        columns = find_columns(file.schema_arrow.names, path)
+        pictured = {role: columns.pop(role) for role in IMAGE_ROLES if role in columns}
         for group in range(file.num_row_groups):
             table = file.read_row_group(group, list(columns.values()))
             cells = {role: table[column].to_pylist() for role, column in columns.items()}
-            if image:
-                cells["image"] = image_cells(path, file, image, group, optional="question" in columns)
+            for role, column in pictured.items():
+                cells[role] = image_cells(path, file, column, group, optional="question" in columns)
             rows += [dict(zip(cells, values, strict=True)) for values in zip(*cells.values(), strict=True)]
         info = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         names = info.get("features", {}).get(columns.get("label"), {}).get("names")
-    if names and all(map(str.isdecimal, names)):  # folders 0, 1, 10, 2: the name is the label, not its position
+    # Of a pair's truth, and of folders 0, 1, 10, 2, the name is the label, and not its position.
+    if names and ("left" in pictured or all(map(str.isdecimal, names))):
         numbers = dict(enumerate(names))
         rows, names = [row | {"label": numbers.get(row["label"])} for row in rows], None
     source = gather(paths[0], rows)
@@ -87,7 +83,7 @@ def read_csv(path: Path) -> Source:
         (start, separator)
         for start, line in enumerate(lines[:50])
         for separator in sorted(",;\t|", key=line.count, reverse=True)
-        if _is_header({_plain(name) for name in line.split(separator)})
+        if is_header(line.split(separator))
         and (separator in line or not any(other in later for later in lines[start:50] for other in ",;\t|"))
     )
     first = next((index for index, line in enumerate(lines) if line.strip()), 0)
@@ -95,7 +91,7 @@ def read_csv(path: Path) -> Source:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     try:
         header = next(reader, [])
-        columns = _columns(header, path)
+        columns = find_columns(header, path)
         rows = []
         for cells in reader:
             if any(cell.strip() for cell in cells[len(header) :]):
@@ -118,7 +114,7 @@ def read_json_lines(path: Path) -> Source:
                 record = None
             if not isinstance(record, dict):
                 raise UserError(f"{path}, line {number} is not a JSON object. Write one whole object per line.")
-            rows.append({role: record[key] for role, key in _columns(record, f"{path}, line {number}").items()})
+            rows.append({role: record[key] for role, key in find_columns(record, f"{path}, line {number}").items()})
     return gather(path, rows)
 
 
@@ -126,6 +122,8 @@ def gather(path: Path, rows: Sequence[Row]) -> Source:
     """Make items of rows. An image is a reader, or a file name relative to `path`; rows for one image are joined."""
     if not rows:
         raise UserError(f"{path} lists no images or questions.")
+    if any("left" in row for row in rows):
+        return gather_pairs(path, rows)
     labels, classes = number_labels([row.get("label") for row in rows], path)
     items: dict[object, Item] = {}
     for index, (row, label, questions) in enumerate(zip(rows, labels, read_questions(rows, path), strict=True)):
@@ -135,8 +133,8 @@ def gather(path: Path, rows: Sequence[Row]) -> Source:
         if callable(image):
             key = index if row.get("image_id") in (None, "") else ("image_id", str(row["image_id"]))
         elif image and isinstance(image, str):
-            key = name = PureWindowsPath(image).as_posix()
-            image = (path.parent / name).read_bytes
+            name, image = image_file(path.parent, image)
+            key = name
         elif questions and image in (None, ""):
             image = no_image
         else:
@@ -151,38 +149,9 @@ def gather(path: Path, rows: Sequence[Row]) -> Source:
     return Source(path.name, list(items.values()), classes)
 
 
-def _is_header(names: set[str]) -> bool:
-    roles = {role for role, choices in (ROLES | QUESTION_ROLES).items() if names.intersection(choices)}
-    return "image" in roles or roles >= {"question", "answer"}
-
-
 def _captions(cell: object) -> tuple[str, ...]:
     texts = cell if isinstance(cell, list) else [cell]
     return tuple(str(text).strip() for text in texts if text is not None and str(text).strip())
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip('"').strip().lower())
-
-
-def _columns(names: Iterable[str], where: object) -> dict[str, str]:
-    """The column that plays each role."""
-    names = list(names)
-    spellings: dict[str, list[str]] = {}
-    for name in names:
-        spellings.setdefault(_plain(name), []).append(name)
-    asks = any(choice in spellings for choice in QUESTION_ROLES["question"])
-    found = {}
-    for role, choices in (ROLES | QUESTION_ROLES if asks else ROLES).items():
-        for choice in reversed(choices):
-            matches = spellings.get(choice, [])
-            if len(matches) > 1:
-                raise UserError(f"{where} has {len(matches)} columns named '{choice}'. Keep one.")
-            if matches:
-                found[role] = matches[0]
-    if "image" not in found and not asks:
-        raise UserError(f"{where} has no column named 'image' or 'file_name'. It has: {', '.join(names)[:200]}.")
-    return found
 
 
 READERS: dict[str, Callable[[Path], Source]] = {
