@@ -13,6 +13,7 @@ from vlmprune.core.files import read_lines
 from vlmprune.core.protocol import find_protocol
 from vlmprune.data.sources import open_source
 from vlmprune.eval.subject import Subject
+from vlmprune.eval.submission import SPLIT, Submission, destination
 from vlmprune.eval.task import Task, TaskOptions
 from vlmprune.models.base import Adapter
 from vlmprune.models.checkpoint import locate
@@ -57,6 +58,7 @@ def evaluate(
     templates: Lines = None,
     answers: Lines = None,
     against: str | Path | None = None,
+    submit: str | Path | None = None,
     protocol: str = "standard",
     arch: str | None = None,
     resolution: int | None = None,
@@ -64,10 +66,14 @@ def evaluate(
     dtype: str | None = None,
     cache: str | Path | None = None,
 ) -> Evaluation:
-    """Score `model`, with its fidelity to the dense model `against` if given. A `cache` folder lets a run resume."""
+    """Score `model`, with its fidelity to the dense model `against` if given. A `cache` folder lets a run resume.
+
+    With `submit`, the answers to VQAv2's test-dev are written to that file for its server, and have no score here.
+    """
     at_least(1, limit=limit, batch_size=batch_size)
     definition, rules = find_task(task), find_protocol(protocol)
     options = TaskOptions(limit, _lines(classnames), _lines(templates), answers=_lines(answers))
+    upload = None if submit is None else destination(submit, definition, options)
     runtime = Runtime.choose(device, dtype or rules.evaluation_dtype, batch_size)
     source = data or definition.dataset
     if source is None:
@@ -79,12 +85,15 @@ def evaluate(
     Task.check(definition, shapes[0])
     if len({each.dense_parameters for each in shapes}) > 1:
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
-    built = Task.build(definition, open_source(source, dataset=definition.dataset), rules, options)
+    items = open_source(source, SPLIT if upload else "test", definition.dataset)
+    built = (Submission if upload else Task.build)(definition, items, rules, options)
     store = Cache(Path(cache) if cache else None)
     outputs, *dense = (
         built.run(Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store))
         for c, s in zip(checkpoints, shapes, strict=True)
     )
+    if upload and isinstance(built, Submission):
+        built.write(outputs, upload)
     metrics = built.measure(outputs, dense[0] if dense else None)
     return Evaluation(
         model=checkpoints[0].name,

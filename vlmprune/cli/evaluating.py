@@ -34,6 +34,7 @@ def evaluate(
     templates: Annotated[Path | None, Option(help="A file with one prompt a line, with {} for the class.")] = None,
     answers: Annotated[Path | None, Option(help="A file with one answer a line, for BLIP to rank.")] = None,
     against: Annotated[str | None, Option(metavar="DENSE", help="Also measure fidelity to this model.")] = None,
+    submit: Annotated[Path | None, Option(metavar="FILE", help="Write VQAv2 test-dev's answers for EvalAI.")] = None,
     protocol: Protocol = None,
     arch: Arch = None,
     resolution: Resolution = None,
@@ -54,6 +55,7 @@ def evaluate(
             templates=templates,
             answers=answers,
             against=against,
+            submit=submit,
             protocol=protocol or "standard",
             arch=arch,
             resolution=resolution,
@@ -64,10 +66,13 @@ def evaluate(
     if as_json:
         print(json.dumps(asdict(result), indent=2))
         return
-    print(f"{result.model} on {result.data}: {result.n:,} items, {result.protocol} protocol, 95% intervals")
+    intervals = ", 95% intervals" if result.metrics else ""
+    print(f"{result.model} on {result.data}: {result.n:,} items, {result.protocol} protocol{intervals}")
     for name, value in result.metrics.items():
         digits = 4 if name.startswith("fidelity") else 2
         low, high = result.intervals[name]
         print(f"  {name:<16}{value:>7.{digits}f}  ({low:.{digits}f} to {high:.{digits}f})")
+    if submit:
+        print(f"Wrote {submit}. For its score, upload it to the test-dev phase of the VQA challenge on EvalAI.")
     if result.unparsed:
         print(f"Some of the unparsed replies: {', '.join(map(repr, result.unparsed[:5]))}")

@@ -47,17 +47,25 @@ class VQA(Replying):
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
-        source.answered()
+        self.check_questions(source)
         candidates = source.answers if options.answers is None else options.answers
         if candidates is not None and not candidates:
             raise UserError("The answer list is empty. Give one answer a line.")
         source = source.sample_questions(options.limit)
-        self.questions = source.answered()
+        self.questions = [question for questions in source.questions() for question in questions]
         decoding = Decoding(INSTRUCTION, candidates=candidates and list(dict.fromkeys(candidates)))
         expected = [(question.answers, question.answer_type) for question in self.questions]
         self.ask(
             source, [self.prompt(question) for question in self.questions], decoding, expected, decoding.candidates
         )
+
+    def check_questions(self, source: Source) -> None:
+        if not any(question.answers for questions in source.questions() for question in questions):
+            raise UserError(
+                f"{source.name} has no answers. Add an 'answer' column to its table or metadata.csv. For VQAv2's "
+                "test-dev, whose answers only its server has, add --submit FILE."
+            )
+        source.answered()
 
     def prompt(self, question: Question) -> str:
         return question.text
