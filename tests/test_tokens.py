@@ -13,14 +13,15 @@ from test_chat import REQUESTS, SHORT, Plain, assert_answers_as
 
 import vlmprune
 from vlmprune import UserError
-from vlmprune.core.registry import REGISTRY
+from vlmprune.core.registry import REGISTRY, resolve
 from vlmprune.models.abilities import Request
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import skeleton
 from vlmprune.models.tokens import TokenPolicy
-from vlmprune.pruning.cost import count_macs, prefill_cost
+from vlmprune.pruning.cost import prefill_cost
+from vlmprune.pruning.counter import count_macs
 
-POLICIES = list(REGISTRY["token policy"])
+POLICIES = [name for name in REGISTRY["token policy"] if resolve("token policy", name).for_chat]
 FAMILIES = ["smolvlm", "qwen2", "qwen25", "llava"]
 
 
@@ -209,7 +210,7 @@ def test_the_commands_prune_for_a_task_and_score_it(command, models, photos):
 def test_a_budget_out_of_reach_says_why(models, photos, options, message):
     with pytest.raises(UserError, match=message):
         vlmprune.prune(models["smolvlm"], out="out", calib=photos, **options)
-    assert not Path("out").exists()
+    assert not list(Path().glob("out*"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 # Pairs of scenes that vlmprune draws, each with a true or false statement. A stand-in for NLVR2.
 splits:
-  train: {drawn: true, rows: 40000}
+  train: {drawn: true, rows: 20000}
   val: {drawn: true, rows: 1000}
   test:
     drawn: true

@@ -1,39 +1,28 @@
-"""From the options of `prune` to what a method is calibrated on."""
+"""From the options of `prune` to what a method is calibrated on, or counts its MACs on."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from vlmprune.core.budget import Budget
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError
-from vlmprune.core.protocol import Protocol
+from vlmprune.core.protocol import STANDARD, Protocol
 from vlmprune.data.calibration import Calibration, draw
 from vlmprune.data.items import Source
 from vlmprune.data.sources import open_source
 from vlmprune.eval.replies import Replying
 from vlmprune.eval.task import Task, TaskOptions
+from vlmprune.models.abilities import Assistant
 from vlmprune.models.base import Adapter
 
 USUAL_SOURCE = "coco/calib"
-PROMPTS = 8  # are enough to count MACs on, as only their lengths matter
-POOL = 500  # of a task's questions, from which they are drawn
+PROMPTS, EXAMPLES = 8, 64  # to count MACs on: a chat model's follow from lengths alone, an encoder's may not
+POOL = 500  # of a task's items, from which they are drawn
 
 
 def calibration(
-    shapes: Adapter,
-    budget: Budget,
-    rules: Protocol,
-    calib: str | Path | None,
-    task: str | None,
-    samples: int | None,
-    seed: int,
-    notes: list[str],
+    rules: Protocol, calib: str | Path | None, samples: int | None, seed: int, notes: list[str]
 ) -> Calibration:
     """Adds to `notes` what is unusual about the pairs."""
-    if budget.flops:
-        rules = replace(rules, calibration_samples=PROMPTS, calibration_view="model", calibration_words=None)
-    if task:
-        return _prompts(shapes, rules, calib, task, samples, seed)
     source = open_source(calib or USUAL_SOURCE, "calib")
     pairs = draw(source, samples, seed, rules)
     if pairs.texts and not source.captioned and not source.questioned:
@@ -43,19 +32,22 @@ def calibration(
     return pairs
 
 
-def _prompts(
-    shapes: Adapter, rules: Protocol, calib: str | Path | None, name: str, samples: int | None, seed: int
-) -> Calibration:
-    """Prompts that the task shows, each with its image."""
-    definition = find_task(name)
-    Task.check(definition, shapes)
+def counted_source(calib: str | Path | None, task: str | None) -> Source:
+    """Where MACs are counted, unless the method has training data and no --calib."""
+    if task is None:
+        return open_source(calib or USUAL_SOURCE, "calib")
+    definition = find_task(task)
     if (where := calib or definition.dataset) is None:
-        raise UserError(f"The task '{name}' has no data of its own. Give --calib: a folder, a table or a dataset.")
-    source = open_source(where, dataset=definition.dataset).with_images()
-    task = Task.build(definition, source, rules, TaskOptions(limit=POOL))
-    assert isinstance(task, Replying)
-    prompts = [
-        replace(item, captions=(text + task.decoding.instruction,))
-        for item, text in zip(task.items, task.texts, strict=True)
-    ]
-    return draw(Source(source.name, prompts), samples, seed, rules)
+        raise UserError(f"The task '{task}' has no data of its own. Give --calib: a folder, a table or a dataset.")
+    return open_source(where, dataset=definition.dataset)
+
+
+def counted(shapes: Adapter, source: Source, task: str | None, samples: int | None, seed: int) -> Calibration:
+    """The examples on which MACs are counted. A chat model gets the prompts that the task would show it."""
+    chats = isinstance(shapes, Assistant)
+    if task and chats:
+        built = Task.build(find_task(task), source.with_images(), STANDARD, TaskOptions(limit=POOL))
+        assert isinstance(built, Replying)
+        asked = zip(built.items, built.texts, strict=True)
+        source = Source(source.name, [replace(i, captions=(text + built.decoding.instruction,)) for i, text in asked])
+    return draw(source, samples, seed, replace(STANDARD, calibration_samples=PROMPTS if chats else EXAMPLES))

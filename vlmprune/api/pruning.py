@@ -1,26 +1,30 @@
 """Prune one checkpoint and save it."""
 
-import json
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from vlmprune.api.calibrating import calibration
-from vlmprune.core import __version__
-from vlmprune.core.budget import Budget, parse_flops, parse_pattern, parse_sparsity
+from vlmprune.api.calibrating import calibration, counted, counted_source
+from vlmprune.api.record import describe, earlier_record, save
+from vlmprune.api.training import training, training_sources
+from vlmprune.core.budget import DENSE, Budget, parse_flops, parse_pattern, parse_sparsity
 from vlmprune.core.cache import Cache
+from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
-from vlmprune.core.files import make_folder, read_text, swap_folder
+from vlmprune.core.files import make_folder, swap_folder
 from vlmprune.core.progress import say
 from vlmprune.core.protocol import find_protocol
-from vlmprune.models.base import KINDS
-from vlmprune.models.checkpoint import RECORD, locate
-from vlmprune.models.loading import Runtime, library_versions, load_model, skeleton
-from vlmprune.pruning.method import Job, Method, Pruner
+from vlmprune.eval.task import Task
+from vlmprune.models.base import KINDS, Adapter
+from vlmprune.models.checkpoint import locate
+from vlmprune.models.loading import Runtime, load_model, skeleton
+from vlmprune.pruning.method import Job, Method, Pruned, Pruner
+from vlmprune.pruning.training.team import join, processes
 
 
 def prune(
@@ -33,6 +37,9 @@ def prune(
     flops: float | str | None = None,
     calib: str | Path | None = None,
     task: str | None = None,
+    train: str | Path | None = None,
+    val: str | Path | None = None,
+    steps: int | None = None,
     samples: int | None = None,
     seed: int = 0,
     towers: Sequence[str] | None = None,
@@ -50,25 +57,38 @@ def prune(
 
     Unfinished work is kept in `<out>.partial`, so the same call resumes after a kill. `out` changes only on success.
     """
-    budget = _budget(sparsity, pattern, flops)
-    if budget.flops and (towers or layers):
-        raise UserError("--towers and --layers choose weights, but --flops removes tokens. Leave them out.")
-    if task and not budget.flops:
-        raise UserError("--task gives the prompts on which --flops is counted. Weights are calibrated on --calib.")
-    at_least(1, samples=samples, batch_size=batch_size)
     rules = find_protocol(protocol)
     recipe = Method.read(method, protocol, settings)
+    budget = _budget(sparsity, pattern, flops, recipe)
+    if (budget.flops or recipe.trains) and (towers or layers):
+        raise UserError("--towers and --layers choose weights to zero, which this method does not. Leave them out.")
+    if task and not (budget.flops or recipe.trains):
+        raise UserError("--task gives the prompts on which --flops is counted. Weights are calibrated on --calib.")
+    if not recipe.trains and (train or val or steps is not None):
+        raise UserError(f"{recipe.name} does not train. Leave out --train, --val and --steps.")
+    if not recipe.trains and processes() > 1:
+        raise UserError(f"{recipe.name} does not train, so it runs in one process. Start it without a launcher.")
+    at_least(1, samples=samples, batch_size=batch_size, steps=steps)
     runtime = Runtime.choose(device, dtype, batch_size)
     checkpoint = locate(model, arch, resolution)
     out = Path(out).expanduser().resolve()
-    earlier = _earlier_record(out, checkpoint.file or checkpoint.folder)
+    earlier = earlier_record(out, checkpoint.file or checkpoint.folder)
     make_folder(out.parent)
     shapes = skeleton(checkpoint)
     job = Job(checkpoint, runtime, recipe, budget, _names(towers or shapes.towers), None, _names(layers or KINDS))
     job.check(shapes)
     notes = list(shapes.notes)
-    if recipe.reads_data(budget):
-        pairs = calibration(shapes, budget, rules, calib, task, samples, seed, notes)
+    if task:
+        Task.check(find_task(task), shapes)
+    if recipe.trains:
+        sources = training_sources(train, val, task)
+        job = replace(job, training=training(shapes, sources, task, runtime, steps))
+        source = counted_source(calib, task) if calib else sources[0]
+        job = replace(job, calibration=counted(shapes, source, task, samples, seed))
+    elif job.counts_macs:
+        job = replace(job, calibration=counted(shapes, counted_source(calib, task), task, samples, seed))
+    elif recipe.reads_data(budget):
+        pairs = calibration(rules, calib, samples, seed, notes)
         job = replace(job, calibration=pairs)
         if pairs.texts is None and towers is None and "vision" in shapes.towers:
             job = replace(job, towers=("vision",))
@@ -82,24 +102,34 @@ def prune(
         locate(out)
         say(f"{out} already holds this result.")
         return earlier
-    work = make_folder(out.with_name(f"{out.name}.partial"))
+    work = out.with_name(f"{out.name}.partial")
+    if processes() > 1 and not join(runtime.device).is_main_process:
+        return describe(job, *_run(job, work), protocol, notes)
     try:
-        with FileLock(work / "vlmprune.lock", timeout=0):
-            record = _run(job, work, protocol, notes)
-            _earlier_record(out, checkpoint.file or checkpoint.folder)  # files may have arrived in the meantime
-            swap_folder(work / "vlmprune-model", out)
-            shutil.rmtree(work / "vlmprune-cache")
-            (work / "vlmprune.lock").unlink()
+        with FileLock(make_folder(work) / "vlmprune.lock", timeout=0):
+            try:
+                adapter, pruned = _run(job, work)
+                record = describe(job, adapter, pruned, protocol, notes)
+                save(record, adapter, pruned, work / "vlmprune-model")
+                earlier_record(out, checkpoint.file or checkpoint.folder)  # files may have arrived in the meantime
+                swap_folder(work / "vlmprune-model", out)
+                shutil.rmtree(work / "vlmprune-cache")
+            finally:
+                (work / "vlmprune.lock").unlink()
+                for empty in (work / "vlmprune-cache", work):
+                    with suppress(OSError):
+                        empty.rmdir()
     except Timeout as error:
         raise UserError(f"Another run is writing {out}. Wait for it, or choose a new --out.") from error
-    if not any(work.iterdir()):
-        work.rmdir()
     return record
 
 
-def _budget(sparsity: float | str | None, pattern: str | None, flops: float | str | None) -> Budget:
+def _budget(sparsity: float | str | None, pattern: str | None, flops: float | str | None, method: Method) -> Budget:
     options = (parse_sparsity, sparsity), (parse_pattern, pattern), (parse_flops, flops)
-    if len(given := [(parse, str(value)) for parse, value in options if value is not None]) != 1:
+    given = [(parse, str(value)) for parse, value in options if value is not None]
+    if not given and method.trains and not method.removes:
+        return DENSE
+    if len(given) != 1:
         raise UserError("Give exactly one of --sparsity (such as 0.5), --pattern (such as 2:4) and --flops.")
     return given[0][0](given[0][1])
 
@@ -108,56 +138,6 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
 
 
-def _run(job: Job, work: Path, protocol: str, notes: list[str]) -> dict[str, Any]:
+def _run(job: Job, work: Path) -> tuple[Adapter, Pruned]:
     adapter = load_model(job.checkpoint, job.runtime)
-    pruned = Pruner(adapter, Cache(work / "vlmprune-cache")).run(job)
-    pairs = job.calibration
-    record = {
-        "format": 1,
-        "digest": job.states()[-1],
-        "versions": {"vlmprune": __version__} | library_versions(),
-        "model": job.checkpoint.name,
-        "model_digest": job.checkpoint.digest,
-        "method": job.method.name,
-        "protocol": protocol,
-        "steps": job.method.describe(),
-        "budget_kind": job.budget.kind,
-        "ratio": job.budget.ratio,
-        "achieved": pruned.achieved,
-        "cost": pruned.costs or None,
-        "towers": {name: {"weights": size, "zeros": pruned.zeros[name]} for name, size in pruned.sizes.items()},
-        "layers": sorted({layer.kind for tower in job.select(adapter) for layer in tower.layers}),
-        "resolution": job.checkpoint.resolution,
-        "calibration": pairs
-        and {"source": pairs.name, "seed": pairs.seed, "fingerprint": pairs.fingerprint, "samples": len(pairs)}
-        | {"ids": [Path(item.id).name if Path(item.id).is_absolute() else item.id for item in pairs.items]},
-        "device": job.runtime.device.type,
-        "dtype": job.runtime.dtype,
-        "notes": notes + pruned.notes,
-    }
-    draft = work / "vlmprune-model"
-    shutil.rmtree(draft, ignore_errors=True)
-    adapter.save(make_folder(draft))
-    record["files"] = sorted([RECORD, *_contents(draft)])
-    (draft / RECORD).write_text(json.dumps(record, indent=2), encoding="utf-8")
-    return record
-
-
-def _contents(folder: Path) -> list[str]:
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
-
-
-def _earlier_record(out: Path, source: Path) -> dict[str, Any] | None:
-    """The record of the model in `out`, if any. Refuses an `out` where anything else would be lost."""
-    if source.resolve().is_relative_to(out):
-        raise UserError(f"--out {out} holds the model that is to be pruned. Choose another folder.")
-    if out.is_file():
-        raise UserError(f"--out {out} is a file. Choose a new folder.")
-    present = _contents(out)
-    try:
-        record = dict(json.loads(read_text(out / RECORD))) if RECORD in present else None
-    except (ValueError, TypeError):
-        record = None
-    if foreign := [name for name in present if name not in (record or {}).get("files", ())]:
-        raise UserError(f"{out} holds files that vlmprune did not write, such as {foreign[0]}. Choose a new --out.")
-    return record
+    return adapter, Pruner(adapter, Cache(work / "vlmprune-cache")).run(job)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from vlmprune.core.digest import digest
+from vlmprune.core.digest import seed_of
 from vlmprune.models.tokens import Tile, TokenPolicy
 
 
@@ -12,8 +12,10 @@ class Random(TokenPolicy):
 
     seed: int = 0
 
+    for_encoders = True
+
     def reduce(self, tile: Tile) -> tuple[Tensor, Tensor]:
-        generator = torch.Generator().manual_seed(int(digest(self.seed, tile.seed)[:15], 16))
+        generator = torch.Generator().manual_seed(seed_of(self.seed, tile.seed))
         kept = torch.randperm(tile.size, generator=generator)[: self.count(tile.size)].sort().values
         sources = kept.to(tile.states.device) + tile.has_class_token
         return tile.states[sources], sources
@@ -21,6 +23,8 @@ class Random(TokenPolicy):
 
 class Downscale(TokenPolicy):
     """Show a smaller image."""
+
+    for_encoders = True
 
     @property
     def area(self) -> float:

@@ -16,6 +16,8 @@ class Dart(TokenPolicy):
     image_pivots: PositiveInt = 4
     text_pivots: NonNegativeInt = 4
 
+    trainable = False
+
     def drops(self, layers: int) -> list[int]:
         return [self.layer]
 

@@ -12,6 +12,8 @@ class FastV(TokenPolicy):
 
     layer: PositiveInt = 2
 
+    trainable = False
+
     def drops(self, layers: int) -> list[int]:
         return [self.layer]
 

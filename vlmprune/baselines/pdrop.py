@@ -1,4 +1,4 @@
-"""PyramidDrop (Xing et al., CVPR 2025), without training."""
+"""PyramidDrop (Xing et al., CVPR 2025)."""
 
 import math
 

@@ -33,10 +33,13 @@ def prune(
     out: Annotated[Path, Option(help="The folder for the pruned model.")],
     sparsity: Annotated[str | None, Option(help="The share of prunable weights to remove: 0.5 or 50%.")] = None,
     pattern: Annotated[str | None, Option(metavar="N:M", help="Remove N of every M weights, such as 2:4.")] = None,
-    flops: Annotated[str | None, Option(help="The share of a chat model's prefill MACs to remove.")] = None,
+    flops: Annotated[str | None, Option(help="The share of MACs to remove; of a chat model, its prefill's.")] = None,
     calib: Annotated[str | None, Option(metavar="SOURCE", help=f"{SOURCE} Default: coco/calib, or the task's.")] = None,
-    task: Annotated[str | None, Option(help="Count --flops on this task's prompts.")] = None,
-    samples: Annotated[int | None, Option(help="Calibration pairs. Default: up to 128, or 8 with --flops.")] = None,
+    task: Annotated[str | None, Option(help="Count MACs on its prompts, and validate by its score.")] = None,
+    train: Annotated[str | None, Option(metavar="SOURCE", help="What to train on. Default: the task's.")] = None,
+    val: Annotated[str | None, Option(metavar="SOURCE", help="What to select on. Default: part of --train.")] = None,
+    steps: Annotated[int | None, Option(help="Optimiser steps in all. Default: the recipe's epochs.")] = None,
+    samples: Annotated[int | None, Option(help="Pairs to calibrate on (128), or to count MACs on.")] = None,
     seed: Annotated[int, Option(help="Chooses the calibration pairs.")] = 0,
     towers: Annotated[str | None, Option(metavar="A,B", help="Such as vision. Default: all.")] = None,
     layers: Annotated[str | None, Option(metavar="A,B", help="attention, cross-attention, mlp. Default: all.")] = None,
@@ -64,6 +67,9 @@ def prune(
             flops=flops,
             calib=calib,
             task=task,
+            train=train,
+            val=val,
+            steps=steps,
             samples=samples,
             seed=seed,
             towers=split(towers, "--towers"),
@@ -77,11 +83,13 @@ def prune(
             batch_size=batch_size,
             overwrite=overwrite,
         )
+    if "files" not in record:  # another of the launcher's processes saves and reports
+        return
     if as_json:
         print(json.dumps(record, indent=2))
         return
     print(f"Pruned {record['model']} with {record['method']} into {out}")
-    print(*(_tokens(record) if record["budget_kind"] == "flops" else _weights(record)), sep="\n")
+    print(*(_costs(record) if record["cost"] else _weights(record)), sep="\n")
     for note in record["notes"]:
         print(f"Note: {note}.")
 
@@ -92,14 +100,34 @@ def _weights(record: dict[str, Any]) -> Iterator[str]:
     yield "Zeros take as much space and time as other weights, unless the runtime that loads them exploits them."
 
 
-def _tokens(record: dict[str, Any]) -> Iterator[str]:
+def _costs(record: dict[str, Any]) -> Iterator[str]:
     dense, pruned = record["cost"]["dense"], record["cost"]["pruned"]
-    for key, name in ("prefill_macs", "language tower's prefill"), ("model_macs", "with the vision tower"):
+    if "prefill_macs" in dense:
+        amounts = {"prefill_macs": "language tower's prefill", "model_macs": "with the vision tower"}
+        towers = {"tokens": (dense["tokens_by_layer"], pruned["tokens_by_layer"])}
+    else:
+        amounts = {
+            "model_macs": f"inference, in batches of {record['batch_size']}",
+            "paper_macs": "as the papers count",
+        }
+        towers = {
+            f"{name} tokens": (n, pruned["tokens_by_tower"][name]) for name, n in dense["tokens_by_tower"].items()
+        }
+    for key, name in amounts.items():
         before, after = dense[key] / 1e9, pruned[key] / 1e9
-        yield f"  {name}: {before:.4g} to {after:.4g} GMACs a prompt, {1 - after / before:.1%} fewer"
-    stages = []
-    for tokens, run in groupby(enumerate(pruned["tokens_by_layer"]), key=lambda layer: layer[1]):
+        yield f"  {name}: {before:.4g} to {after:.4g} GMACs an example, {1 - after / before:.1%} fewer"
+    if dense.get("parameters") != pruned.get("parameters"):
+        yield f"  parameters: {dense['parameters']:,} to {pruned['parameters']:,}"
+    for name, (before, after) in towers.items():
+        if before != after:
+            yield f"  {name}: {', '.join(_stages(after))}; dense {before[0]:g}"
+    if trained := record.get("training"):
+        yield f"  {trained['steps']:,} steps on {trained['source']}; training.csv has the log"
+    if record["ratio"]:
+        yield "Load it with vlmprune.load or `vlmprune eval`: plain transformers neither drops tokens nor reads slices."
+
+
+def _stages(layers: list[float]) -> Iterator[str]:
+    for tokens, run in groupby(enumerate(layers), key=lambda layer: layer[1]):
         first, *later = (index for index, _ in run)
-        stages.append(f"{tokens:g} in " + (f"layers {first} to {later[-1]}" if later else f"layer {first}"))
-    yield f"  tokens: {', '.join(stages)}; dense {dense['tokens_by_layer'][0]:g}"
-    yield "The weights are unchanged. vlmprune.load and `vlmprune eval` drop the tokens; plain transformers does not."
+        yield f"{tokens:g} in " + (f"layers {first} to {later[-1]}" if later else f"layer {first}")

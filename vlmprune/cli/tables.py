@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from vlmprune.cli.options import Device, Dtype, Limit, Protocol, read_settings, split
-from vlmprune.core.budget import parse_budget
 from vlmprune.runner.options import TableOptions
 
 Profile = Annotated[str, Option(help="demo, small or paper.")]
@@ -23,7 +22,7 @@ def table(
     data: Data = None,
     model: Model = None,
     methods: Annotated[str | None, Option(metavar="A,B", help="Names or recipe files. Dense always runs.")] = None,
-    ratios: Annotated[str | None, Option(metavar="R,S", help="Sparsities or patterns, such as 0.5,2:4.")] = None,
+    ratios: Annotated[str | None, Option(metavar="R,S", help="Shares to remove or patterns, such as 0.5,2:4.")] = None,
     seeds: Annotated[int | None, Option(help="How many calibration draws. Default: the profile's.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")] = None,
     limit: Limit = None,
@@ -50,7 +49,7 @@ def table(
     for method in options["methods"] or ():  # typing mistakes are answered before torch is imported
         find_recipe(method)
     for ratio in options["ratios"] or ():
-        parse_budget(ratio)
+        grid.budget(ratio)
 
     from vlmprune.report.compare import Comparison, compare
     from vlmprune.runner import preview

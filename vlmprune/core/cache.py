@@ -49,7 +49,7 @@ class Cache:
             draft.write_bytes(content)
         self.size += len(content)
         if self.size > self.limit:
-            self._shrink()
+            self.recount()
 
     def remember(self, shelf: Shelf, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """One array: from the cache, or else computed and stored."""
@@ -70,7 +70,8 @@ class Cache:
             entries += sorted(found, key=lambda entry: entry[1].st_mtime)
         return entries
 
-    def _shrink(self) -> None:
+    def recount(self) -> None:
+        """Take stock, and drop entries until the limit holds."""
         entries = self._entries()
         self.size = sum(stat.st_size for _, stat in entries)
         for path, stat in entries:

@@ -14,6 +14,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def seed_of(*parts: object) -> int:
+    """For a random generator."""
+    return int(digest(*parts)[:15], 16)
+
+
 def digest_files(paths: Iterable[Path]) -> str:
     """A digest of the files' contents, in the order given."""
     hashes = []

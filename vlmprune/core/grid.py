@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
+from vlmprune.core.budget import Budget, parse_budget, parse_flops
 from vlmprune.core.definitions import find_file
 from vlmprune.core.errors import unknown
 from vlmprune.core.recipe import find_recipe
@@ -97,6 +98,10 @@ class Profile(Setup):
     whole_datasets: bool = False
     one_template: bool = False
     present_classes: bool = False
+    batch_size: PositiveInt | None = None
+    train: str | None = None  # what the trained methods learn from
+    val: str | None = None  # and select on, by the first task's score. None: a part of `train`
+    steps: PositiveInt | None = None  # None: each recipe's epochs
 
     def is_papers_model(self, name: str) -> bool:
         """By its hub id, or as a folder or file named after it."""
@@ -112,6 +117,7 @@ class Profile(Setup):
 class Grid(Strict):
     title: str
     kind: Literal["sweep", "comparison", "calibration", "timing"] = "comparison"
+    flops: bool = False  # its ratios are shares of the MACs
     reported: Reported
     methods: list[str | Ablation]
     columns: list[Column]  # unless there is a mean, the last is the headline
@@ -124,6 +130,9 @@ class Grid(Strict):
         if name not in self.profiles:
             raise unknown("profile", name, self.profiles)
         return self.profiles[name]
+
+    def budget(self, ratio: float | str) -> Budget:
+        return parse_flops(ratio) if self.flops else parse_budget(ratio)
 
     def setup(self, profile: Profile, protocol: str) -> Setup:
         """The profile's own, where the paper's protocol has nothing else."""

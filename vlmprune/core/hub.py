@@ -4,7 +4,8 @@ from pathlib import Path
 
 from vlmprune.core.errors import UserError
 
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]  # a model's configuration and tokenizer
+POLICY_WEIGHTS = "token_policy.safetensors"
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", POLICY_WEIGHTS]  # all of a model but its main weights
 
 
 def download(repo: str, patterns: list[str], revision: str | None = None, kind: str = "model") -> Path:

@@ -18,12 +18,18 @@ class Recipe(Strict):
     reported_as: str = ""  # the name of its rows in the papers' tables
     published: dict[str, Any] = {}  # settings that differ under the `published` protocol
 
+    @property
+    def removes(self) -> bool:
+        """False for the dense model, fine-tuned or not. It takes no budget."""
+        return any(step.get("kind") != "train" for step in self.steps)
+
     def settled(self, protocol: str, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
         """The steps under a protocol, after `settings` such as {"allocation.alpha": 5}."""
         steps = deepcopy(self.steps)
         for key, value in [*(self.published.items() if protocol == "published" else ()), *settings.items()]:
             part, _, option = key.partition(".")
-            for step in steps:
+            kinds = {step.get("kind") for step in steps if part in step}  # steps of another kind would refuse it
+            for step in [step for step in steps if step.get("kind") in kinds] or steps:
                 if option:
                     step[part] = spell_out(step.get(part)) | {option: value}
                 else:

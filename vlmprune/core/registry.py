@@ -6,7 +6,13 @@ from typing import Any
 from vlmprune.core.errors import unknown
 
 REGISTRY = {
-    "step": {"one-shot": "vlmprune.pruning.oneshot:OneShot", "tokens": "vlmprune.pruning.tokens:Tokens"},
+    "step": {
+        "one-shot": "vlmprune.pruning.oneshot:OneShot",
+        "tokens": "vlmprune.pruning.tokens:Tokens",
+        "train": "vlmprune.pruning.training.step:Trained.read",
+        "upop": "vlmprune.baselines.upop:UPop.read",
+        "madtp": "vlmprune.baselines.madtp:Madtp.read",
+    },
     "token policy": {
         "fastv": "vlmprune.baselines.fastv:FastV",
         "pdrop": "vlmprune.baselines.pdrop:PDrop",
@@ -14,6 +20,7 @@ REGISTRY = {
         "visionzip": "vlmprune.baselines.visionzip:VisionZip",
         "random": "vlmprune.baselines.controls:Random",
         "downscale": "vlmprune.baselines.controls:Downscale",
+        "madtp": "vlmprune.baselines.madtp:DynamicTokens",
     },
     "score": {
         "magnitude": "vlmprune.baselines.magnitude:score",
@@ -58,6 +65,7 @@ REGISTRY = {
         "mme": "vlmprune.eval.mme:MME",
         "mmbench": "vlmprune.eval.mmbench:MMBench",
         "pope": "vlmprune.eval.pope:Pope",
+        "nlvr": "vlmprune.eval.nlvr:Nlvr",
         "captions": "vlmprune.eval.captions:Captions",
     },
 }

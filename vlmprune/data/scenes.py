@@ -25,30 +25,8 @@ COLOURS = {
 }
 SHAPES = ("square", "ring", "cross")
 KINDS = list(product(COLOURS, SHAPES))
-WORDS = [
-    *(
-        [
-            "both",
-            "images",
-            "have",
-            "a",
-            "only",
-            "one",
-            "image",
-            "has",
-            "neither",
-            "the",
-            "left",
-            "right",
-            "and",
-            "more",
-            "shapes",
-            "than",
-        ]
-    ),
-    *COLOURS,
-    *SHAPES,
-]
+GRAMMAR = ("both", "images", "have", "a", "only", "one", "image", "has", "neither", "the", "left", "right", "and")
+WORDS = (*GRAMMAR, "more", "shapes", "than", *COLOURS, *SHAPES)
 
 
 @dataclass(frozen=True)

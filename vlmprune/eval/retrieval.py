@@ -18,6 +18,8 @@ DEPTHS = (1, 5, 10)
 
 
 class Retrieval(Task):
+    headline = "mean_recall"
+
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
         self.depth = protocol.rerank or definition.rerank

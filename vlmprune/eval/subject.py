@@ -20,7 +20,7 @@ from vlmprune.core.protocol import View
 from vlmprune.data.images import decode, frame
 from vlmprune.data.items import Item
 from vlmprune.eval.metrics import Array
-from vlmprune.models.abilities import Answerer, Assistant, Captioner, Decoding, Matcher, Reply, Request
+from vlmprune.models.abilities import Answerer, Assistant, Captioner, Decoding, Judge, Matcher, Reply, Request
 from vlmprune.models.base import Adapter
 from vlmprune.models.dual import DualEncoder
 from vlmprune.models.loading import DTYPES, Runtime
@@ -32,6 +32,7 @@ ABILITIES: dict[type, str] = {
     Answerer: "answer questions",
     Assistant: "answer questions that have choices or no image",
     Captioner: "write captions",
+    Judge: "judge statements about two images",
 }
 Group = tuple[str, list[str]]  # an image's digest, with texts to read beside it
 
@@ -122,6 +123,18 @@ class Subject:
             return _packed(self._able(Captioner).caption(images, self.runtime.batch_size))
 
         return _unpacked(self._in_chunks(caption, digests, self._parts(len(items)), "caption", f"{title}: images"))
+
+    def judge(self, items: Sequence[Item], digests: Sequence[str], statements: Sequence[str], title: str) -> Arrays:
+        """The `reply` and `state` for each statement about its pair."""
+
+        def judge(part: slice) -> Arrays:
+            pairs, texts = [[decode(side) for side in item.sides] for item in items[part]], statements[part]
+            model, size = self._able(Judge), self.runtime.batch_size
+            batches = (slice(start, start + size) for start in range(0, len(pairs), size))
+            return _packed([reply for batch in batches for reply in model.judge(pairs[batch], texts[batch])])
+
+        names = list(zip(digests, statements, strict=True))
+        return _unpacked(self._in_chunks(judge, names, self._parts(len(items)), "judge", f"{title}: pairs"))
 
     def _able(self, kind: type) -> Any:
         if not isinstance(self.model, kind):

@@ -32,6 +32,7 @@ class Task(ABC):
     needs: type[Adapter] | tuple[type[Adapter], ...] = DualEncoder
     ability = ABILITIES[DualEncoder]  # the same in words
     takes: tuple[str, ...] = ()  # which of the options that are lists
+    headline = "accuracy"  # the metric by which training chooses among its checkpoints
     source: Source
     images: list[str]  # a digest of each
     texts: list[str]

@@ -57,6 +57,12 @@ class Assistant(Answerer, Captioner):
         return self.answer([Request(image, [CAPTION_REQUEST]) for image in images], Decoding(max_tokens=64), batch_size)
 
 
+class Judge(Adapter):
+    @abstractmethod
+    def judge(self, pairs: Sequence[Sequence[Image.Image]], statements: Sequence[str]) -> list[Reply]:
+        """For one batch: whether each statement is "true" or "false" of its left and right image."""
+
+
 class Matcher(DualEncoder):
     """A dual encoder that can also read an image and a text together, to re-rank."""
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -103,6 +103,10 @@ class Adapter(ABC):
     def policy_code(self) -> str:
         """A digest of the source of the token policy that it follows, or "" if it reads every token."""
         return ""
+
+    def all_tokens(self) -> AbstractContextManager[object]:
+        """Set its token policy aside for a while."""
+        return nullcontext()
 
     def batch_size(self, wanted: int, padded: bool = False) -> int:
         """How many pairs to calibrate on at once, where `wanted` plain images would fit."""

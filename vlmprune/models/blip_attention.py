@@ -10,6 +10,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vlmprune.models.structure import join_heads, split_heads
+
 
 @dataclass(frozen=True, eq=False)
 class Memory:
@@ -31,19 +33,22 @@ class Memory:
 def accept_memory(model: nn.Module) -> None:
     """Let the model take a `Memory` as `encoder_hidden_states`. Given a tensor, it still does what it did."""
     for name, module in model.named_modules():
-        if name.endswith(".crossattention"):
+        if name.endswith(".crossattention") and hasattr(module, "self"):
             module.forward = partial(_attend, module)
 
 
 def _attend(module: Any, hidden: Tensor, *, encoder_hidden_states: Memory | Tensor, **others: Any) -> Any:
-    memory, parts = encoder_hidden_states, module.self
+    memory = encoder_hidden_states
     if not isinstance(memory, Memory):
         return type(module).forward(module, hidden, encoder_hidden_states=memory, **others)
-    # No query depends on another, so the texts that read one row attend as one long text.
+    return module.output(read_memory(module.self, hidden, memory), hidden), None
+
+
+def read_memory(parts: Any, hidden: Tensor, memory: Memory) -> Tensor:
+    """The heads' outputs, joined. No query depends on another, so the texts that read one row attend as one text."""
     query, key, value = (
-        x.reshape(len(memory.states), -1, parts.num_attention_heads, parts.attention_head_size).transpose(1, 2)
+        split_heads(x.reshape(len(memory.states), -1, x.shape[-1]), parts.attention_head_size)
         for x in (parts.query(hidden), memory.through(parts.key), memory.through(parts.value))
     )
     mask = None if memory.real is None else memory.real[:, None, None]
-    mixed = functional.scaled_dot_product_attention(query, key, value, mask)
-    return module.output(mixed.transpose(1, 2).reshape(*hidden.shape[:2], -1), hidden), None
+    return join_heads(functional.scaled_dot_product_attention(query, key, value, mask)).reshape(*hidden.shape[:2], -1)

@@ -1,6 +1,7 @@
-"""What BLIP's three models share: towers, and images and texts prepared as the original prepares them."""
+"""What BLIP's models share: towers, and images and texts prepared as the original prepares them."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,12 @@ from vlmprune.models.base import Batch, Tower
 from vlmprune.models.blip_attention import Memory, accept_memory
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.dual import normalise
-from vlmprune.models.pretrained import MLP, Linears, Pretrained, find_blocks
+from vlmprune.models.encoders import Encoders
+from vlmprune.models.encoding import Flow, fused_attention
+from vlmprune.models.learner import Example
+from vlmprune.models.pretrained import MLP, Linears, find_blocks, sublayers
+from vlmprune.models.structure import Sublayer
+from vlmprune.models.tokens import ALL_TOKENS
 
 TOKENS, PADDED_TOKENS, CAPTION_WORDS = 35, 30, 30
 VIT = [Linears("attention", ["self_attn.qkv"], fused=True), Linears("attention", ["self_attn.projection"]), *MLP]
@@ -28,6 +34,7 @@ BERT = [
     Linears("mlp", ["intermediate.dense"]),
     Linears("mlp", ["output.dense"]),
 ]
+VIT_BLOCKS = "vision_model.encoder.layers"
 BERT_BLOCKS = {"text": "text_encoder.encoder.layer", "decoder": "text_decoder.bert.encoder.layer"}
 
 
@@ -37,10 +44,17 @@ def by_length(items: Sequence[Sized], size: int) -> Iterator[list[int]]:
     return (order[start : start + size] for start in range(0, len(order), size))
 
 
-class Blip(Pretrained):
+def once_if(fixed: bool, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """`run` itself or, if its result is fixed, a function that returns the result computed now."""
+    if not fixed:
+        return run
+    result = run()
+    return lambda: result
+
+
+class Blip(Encoders):
     resizable = True
-    mean: Sequence[float]
-    std: Sequence[float]
+    text_linears = BERT
     text_towers: tuple[str, ...]  # each reads the tower before it
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
@@ -52,18 +66,27 @@ class Blip(Pretrained):
                 f"{checkpoint.name} cuts images into patches of {vision.patch_size} px, so --resolution must be a "
                 f"multiple of that, not {checkpoint.resolution}."
             )
-        patches = (self.image_size // vision.patch_size) ** 2
-        self.towers = {
-            "vision": Tower("vision", find_blocks(self.model, "vision_model.encoder.layers", VIT), patches + 1)
-        }
-        for name in self.text_towers:
-            self.towers[name] = Tower(
-                name, find_blocks(self.model, BERT_BLOCKS[name], BERT), TOKENS, tuple(self.towers)
-            )
         accept_memory(self.model)
+        for units in self.units():
+            if (units.tower, units.kind) == ("vision", "attention"):
+                units.owner.forward = partial(fused_attention, units)
         self.dec_token: int = text.bos_token_id
         # What a text starts with when it is read with an image: [ENC], which follows [DEC]. None keeps [CLS].
         self.enc_token: int | None = self.dec_token + 1 if self.dec_token + 1 < text.vocab_size else None
+        self._finish()
+
+    def _find_towers(self) -> dict[str, Tower]:
+        patches = (self.image_size // self.config.vision_config.patch_size) ** 2
+        towers = {"vision": Tower("vision", find_blocks(self.model, VIT_BLOCKS, VIT), patches + 1)}
+        for name in self.text_towers:
+            towers[name] = Tower(
+                name, find_blocks(self.model, BERT_BLOCKS[name], self.text_linears), TOKENS, (*towers,)
+            )
+        return towers
+
+    def _sublayers(self) -> Mapping[str, tuple[str, Sequence[Sublayer]]]:
+        texts = {name: (BERT_BLOCKS[name], sublayers(self.text_linears)) for name in self.text_towers}
+        return {"vision": (VIT_BLOCKS, sublayers(VIT))} | texts
 
     def resize(self, image: Image.Image) -> Tensor:
         return pil_to_tensor(image.convert("RGB").resize((self.image_size,) * 2, Image.Resampling.BICUBIC))
@@ -82,27 +105,33 @@ class Blip(Pretrained):
         size = self.processor.image_processor.size
         self.mean, self.std = self._normalisation((size["height"], size["width"]))
 
-    def _pixels(self, images: Sequence[Image.Image]) -> Tensor:
-        return torch.stack([self.resize(image) for image in images])
-
     def _see(self, pixels: Tensor) -> Tensor:
         """The vision tower's output for images from `resize`."""
         return self._see_normalised(normalise(pixels.to(self.device), self.mean, self.std))
 
     def _see_normalised(self, pixels: Tensor) -> Tensor:
-        return self.model.vision_model(pixels, interpolate_pos_encoding=True).last_hidden_state
+        vision = self.model.vision_model
+        if self.policy is ALL_TOKENS:
+            return vision(pixels, interpolate_pos_encoding=True).last_hidden_state
+        hidden = vision.embeddings(self._shown(pixels), interpolate_pos_encoding=True)
+        return vision.post_layernorm(self._through_vision(hidden, pixels))
 
-    def _read(self, ids: Tensor, real: Tensor, memory: Memory | None = None) -> Tensor:
+    def _read(self, ids: Tensor, real: Tensor | None, memory: object = None) -> Memory:
         """The text encoder's output. Without a memory, it skips its cross-attention."""
-        return self.model.text_encoder(ids, real, encoder_hidden_states=memory).last_hidden_state
+        encoder = self.model.text_encoder
+        if not self.policy.thins:
+            return Memory(encoder(ids, real, encoder_hidden_states=memory).last_hidden_state, real)
+        flow = self._thin("text", Flow(encoder.embeddings(ids), real), memory=memory)
+        return Memory(flow.hidden, flow.real)
 
     def _read_with(self, image: Tensor, texts: list[str], batch_size: int) -> list[Tensor]:
         """The text encoder's output for each text, without padding. `image` is one row of `_see`."""
         memory, rows = Memory(image[None], reused=True), self._ids(texts, self.enc_token)
         states: dict[int, Tensor] = {}
         for batch in by_length(rows, batch_size):
-            output = self._read(*self._pad([rows[index] for index in batch]), memory)
-            states |= {index: state[: len(rows[index])] for index, state in zip(batch, output, strict=True)}
+            read = self._read(*self._pad([rows[index] for index in batch]), memory)
+            assert read.real is not None
+            states |= {index: state[real] for index, state, real in zip(batch, read.states, read.real, strict=True)}
         return [states[index] for index in range(len(rows))]
 
     def _ids(self, texts: Sequence[str], first: int | None, limit: int = TOKENS) -> list[list[int]]:
@@ -129,3 +158,7 @@ class Blip(Pretrained):
     def _captions(batch: Batch) -> list[str]:
         assert batch.texts is not None, "only the vision tower runs without texts"
         return [clean_caption(text, CAPTION_WORDS) for text in batch.texts]
+
+    @staticmethod
+    def _cleaned(examples: Sequence[Example]) -> list[str]:
+        return [clean_caption(example.text, CAPTION_WORDS) for example in examples]

@@ -20,11 +20,13 @@ ARCHITECTURES = {
     "blip-retrieval": "BlipForImageTextRetrieval",
     "blip-captioning": "BlipForConditionalGeneration",
     "blip-vqa": "BlipForQuestionAnswering",
+    "blip-nlvr": "BlipForNlvr",
 }
 MODULES = {  # all else is left out: momentum copies, queues, and what the other tasks use
     "BlipForImageTextRetrieval": ("visual_encoder", "text_encoder", "vision_proj", "text_proj", "itm_head"),
     "BlipForConditionalGeneration": ("visual_encoder", "text_decoder"),
     "BlipForQuestionAnswering": ("visual_encoder", "text_encoder", "text_decoder"),
+    "BlipForNlvr": ("visual_encoder", "text_encoder", "cls_head"),
 }
 RENAMED = {  # applied in this order
     r"^visual_encoder\.": "vision_model.",

@@ -3,11 +3,10 @@
 import re
 import zlib
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,8 +18,10 @@ from vlmprune.core.errors import UserError
 from vlmprune.models.base import Tower
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.decoding import Span
-from vlmprune.models.pretrained import Linears, Pretrained, find_blocks
+from vlmprune.models.learner import Habits, Learner
+from vlmprune.models.pretrained import Linears, find_blocks, sublayers
 from vlmprune.models.sight import Look, Pictures, Sight, watching
+from vlmprune.models.structure import Sublayer
 from vlmprune.models.tokens import Tile, TokenPolicy
 
 GATED_MLP = [Linears("mlp", ["mlp.gate_proj", "mlp.up_proj"]), Linears("mlp", ["mlp.down_proj"])]
@@ -31,12 +32,12 @@ DECODER = [
 ]
 TEXT_TOKENS = 64  # a usual prompt's, for plans
 THINNED_DECODERS = ("llama", "qwen2_vl_text", "qwen2_5_vl_text")  # whose layers `ThinnedRows` is tested to run
-ALL_TOKENS = TokenPolicy(name="dense")
 
 
-class ChatBase(Pretrained):
+class ChatBase(Learner):
     """Towers `vision` and `language`. A family names them, and says how it departs from the processor's defaults."""
 
+    habits = Habits(data="conversations", rate=2e-5, decay=0, augment=False)
     decoder_path = "model.language_model"
     vision_inputs: tuple[str, ...] = ("pixel_values",)
     tiles = 1  # the most pieces that an image is cut into
@@ -48,22 +49,23 @@ class ChatBase(Pretrained):
         self.decoder = self.model.get_submodule(self.decoder_path)
         if "sliding_attention" in (getattr(self.config.text_config, "layer_types", None) or ()):
             raise UserError(f"{checkpoint.name} attends within a sliding window, which has no adapter.")
+        self._finish()
+
+    def _find_towers(self) -> dict[str, Tower]:
         vision, blocks = self._vision_tower(), find_blocks(self.model, f"{self.decoder_path}.layers", DECODER)
-        language = Tower("language", blocks, self.image_tokens + TEXT_TOKENS, after=("vision",))
-        self.towers = {"vision": vision, "language": language}
-        self.policy = ALL_TOKENS
-        if saved := TokenPolicy.saved_in(checkpoint.folder):
-            self.follow(saved)
-            self.notes.append(f"it drops image tokens by {saved.name} in vlmprune, but not in plain transformers")
+        return {"vision": vision, "language": Tower("language", blocks, self.image_tokens + TEXT_TOKENS, ("vision",))}
+
+    def _sublayers(self) -> Mapping[str, tuple[str, Sequence[Sublayer]]]:
+        return {"language": (f"{self.decoder_path}.layers", sublayers(DECODER, rotary=True))}
 
     def follow(self, policy: TokenPolicy) -> None:
-        """Answer under this token policy from now on."""
-        self.check_policy(policy)
+        super().follow(policy)
         if policy.looks or policy.drops(len(self.decoder.layers)):
             self.model.set_attn_implementation("sdpa")
-        self.policy = policy
 
     def check_policy(self, policy: TokenPolicy) -> None:
+        if not policy.for_chat:
+            raise UserError(f"{policy.name} is for encoders, but {self.checkpoint.name} is a chat model. Try pdrop.")
         layers, kind = len(self.decoder.layers), self.config.text_config.model_type
         drops = policy.drops(layers)
         if drops and kind not in THINNED_DECODERS:
@@ -74,15 +76,6 @@ class ChatBase(Pretrained):
                 f"once before each of 1 to {layers - 1}. Change the recipe's settings."
             )
 
-    @property
-    def policy_code(self) -> str:
-        return "" if self.policy is ALL_TOKENS else self.policy.code
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        if self.policy is not ALL_TOKENS:
-            self.policy.save(folder)
-
     @abstractmethod
     def _vision_tower(self) -> Tower:
         """Also sets `image_size`, `image_tokens`, `token_size` and `tiles`."""
@@ -91,11 +84,13 @@ class ChatBase(Pretrained):
         nested = [[image] for image in images]
         return self.processor(text=prompts, images=nested, padding=True, return_tensors="pt", **options)
 
-    def _template(self, question: str, image: bool, reply: str | None) -> str:
-        content = [{"type": "image"}] * image + [{"type": "text", "text": question}]
-        turns = [{"role": "user", "content": content}]
-        turns += [] if reply is None else [{"role": "assistant", "content": [{"type": "text", "text": reply}]}]
-        return self.processor.apply_chat_template(turns, add_generation_prompt=reply is None, tokenize=False)
+    def _template(self, question: str, image: bool, *later: str | None) -> str:
+        """`later` holds the reply, if any, and then further questions and replies in turn."""
+        texts = [question, *(text for text in later if text is not None)]
+        contents = [[{"type": "text", "text": text}] for text in texts]
+        contents[0][:0] = [{"type": "image"}] * image
+        turns = [{"role": ("user", "assistant")[at % 2], "content": content} for at, content in enumerate(contents)]
+        return self.processor.apply_chat_template(turns, add_generation_prompt=len(turns) % 2 == 1, tokenize=False)
 
     def _positions(self, ids: Tensor, inputs: dict[str, Tensor] | None = None, index: int = 0) -> Tensor:
         """Of a run of tokens, which may hold the `index`-th image of `inputs`."""
@@ -179,6 +174,12 @@ class ChatBase(Pretrained):
         side, joined = self.image_size // self.token_size, self.token_size // self.config.vision_config.patch_size
         attention, keys = (x.unflatten(0, (side, joined, side, joined)).mean((1, 3)).flatten(0, 1) for x in look)
         return attention, keys
+
+    def _around(self, sight: Sight, tokens: list[int]) -> Span:
+        """The tokens, with what the policy leaves of the image in place of its one token."""
+        at = tokens.index(self.config.image_token_id)
+        head = [self.span(tokens[:at])] if at else []
+        return Span.joined([*head, sight.span(self.policy), self.span(tokens[at + 1 :])])
 
     def _frame(self, pictures: Pictures, index: int) -> Span:
         return self.span(pictures.tokens[index], pictures.inputs, index)

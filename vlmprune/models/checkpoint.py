@@ -8,11 +8,12 @@ from typing import Any
 
 from vlmprune.core.digest import digest, digest_files
 from vlmprune.core.errors import UserError, unknown
-from vlmprune.core.files import read_text
+from vlmprune.core.files import read_text, resource
 from vlmprune.core.hub import SMALL_FILES, download
 from vlmprune.core.registry import REGISTRY
 
 RECORD = "vlmprune.json"
+SHIPPED = ("compact-nlvr",)  # the models that come with the package
 MIN_RESOLUTION, MAX_RESOLUTION = 16, 4096
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 PIPELINE_INDEX = "model_index.json"
@@ -57,7 +58,7 @@ class Checkpoint:
 
 
 def locate(model: str | Path, arch: str | None = None, resolution: int | None = None) -> Checkpoint:
-    """Find a hub id, a folder, `open_clip:NAME/TAG`, or a weights file of the architecture `arch`."""
+    """Find a hub id, a folder, a shipped model, `open_clip:NAME/TAG`, or a weights file of the architecture `arch`."""
     if resolution is not None and not MIN_RESOLUTION <= resolution <= MAX_RESOLUTION:
         raise UserError(f"--resolution is in pixels, from {MIN_RESOLUTION} to {MAX_RESOLUTION}, not {resolution}.")
     return replace(_find(model, arch), resolution=resolution)
@@ -81,6 +82,8 @@ def _find(model: str | Path, arch: str | None) -> Checkpoint:
         if not repo:
             raise UserError(f"{text} names no weights on the hub. Write open_clip:NAME/TAG, or give a weights file.")
         return Checkpoint(text, "open_clip", config, download(repo, SMALL_FILES), repo)
+    if not path.exists() and text in SHIPPED:
+        path = resource("checkpoints", text)
     if path.is_dir():
         checkpoint = _describe(path.resolve().name, path, None)
         checkpoint.weights  # noqa: B018 (a folder without weights is refused now)
@@ -130,6 +133,16 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(read_text(path))) if path.exists() else {}
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a JSON object: {error}") from error
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
+    """One of our own files, without its `format`. None if there is none."""
+    if not path.exists():
+        return None
+    stored = read_json(path)
+    if stored.pop("format", None) != version:
+        raise UserError(f"{path} is not in format {version}. If a later release wrote it, upgrade vlmprune.")
+    return stored
 
 
 def _open_clip_config(text: str) -> tuple[dict[str, Any], str]:

@@ -52,7 +52,7 @@ class Rows:
     """Sequences as far as a decoder has read them. Padding may lie anywhere: it is masked, and takes no position."""
 
     decoder: Any
-    cache: DynamicCache
+    cache: Any  # a DynamicCache
     real: Tensor  # (rows, tokens)
     ends: Tensor  # (rows,): the next token's position
 

@@ -58,11 +58,15 @@ class DualEncoder(Adapter):
 
     def _pair_loss(self, cosines: Tensor) -> Tensor:
         """SigLIP's sigmoid loss if the model has a logit bias, and otherwise CLIP's. Both are symmetric."""
-        logits = cosines * self.model.get_parameter("logit_scale").exp()
+        logits = cosines * self._logit_scale
         if (bias := getattr(self.model, "logit_bias", None)) is not None:
             signs = 2 * torch.eye(len(logits), device=self.device) - 1
             return -functional.logsigmoid(signs * (logits + bias)).sum(1).mean()
         return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+
+    @property
+    def _logit_scale(self) -> Tensor | float:
+        return self.model.get_parameter("logit_scale").exp()
 
     def _feed_images(self, pixels: Tensor) -> Feed:
         return Feed(partial(self._encode_bytes, pixels), len(pixels))
@@ -82,5 +86,8 @@ class DualEncoder(Adapter):
             yield
             return
         mlp = self.towers[tower].blocks[-1].module.get_submodule("mlp")
-        with mlp.register_forward_pre_hook(lambda _, args: args[0][:, self.pooled[tower], None]):
+        with mlp.register_forward_pre_hook(lambda _, args: args[0][:, self._pooled_token(tower), None]):
             yield
+
+    def _pooled_token(self, tower: str) -> int:
+        return self.pooled[tower]

@@ -20,12 +20,33 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     tensors = [input, weight] if bias is None else [input, weight, bias]
     plain = all(t.is_cpu and t.dtype == torch.float32 and t.numel() and t.layout == torch.strided for t in tensors)
     usual = input.dim() > 1 and weight.dim() == 2 and (bias is None or bias.shape == weight.shape[:1])
-    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)  # this operator has no gradient
-    if ONEDNN and plain and usual and not tracked:
-        bias = None if bias is None else bias.contiguous()  # the operator ignores its strides
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
-        return product
-    return functional.linear(input, weight, bias)
+    if not (ONEDNN and plain and usual):
+        return functional.linear(input, weight, bias)
+    tracked = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+    return (_WithGradient.apply if tracked else _onednn)(input, weight, bias)
+
+
+def _onednn(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    bias = None if bias is None else bias.contiguous()  # the operator ignores its strides
+    return torch.ops.mkldnn._linear_pointwise(input, weight.contiguous(), bias, "none", [], "")
+
+
+class _WithGradient(torch.autograd.Function):
+    """The operator has none of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(input, weight)
+        return _onednn(input, weight, bias).detach()  # a view could not be changed in place
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (input, weight), wanted, rows = ctx.saved_tensors, ctx.needs_input_grad, gradient.flatten(0, -2)
+        return (
+            _onednn(gradient, weight.T) if wanted[0] else None,
+            _onednn(rows.T, input.flatten(0, -2).T) if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
 
 
 class _FastLinear(TorchFunctionMode):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.progress import without_warnings
 from vlmprune.models.base import Adapter, Block, Kind, Layer
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.structure import Sublayer
 from vlmprune.models.weights import restore_dtypes, stored_dtypes
 
 
@@ -31,6 +33,12 @@ ATTENTION = [
     Linears("attention", ["self_attn.out_proj"]),
 ]
 MLP = [Linears("mlp", ["mlp.fc1"]), Linears("mlp", ["mlp.fc2"])]
+
+
+def sublayers(groups: Sequence[Linears], rotary: bool = False) -> list[Sublayer]:
+    """A block's groups in their order: a run of one kind holds a sublayer's inputs, and last its output."""
+    runs = [(kind, [name for g in run for name in g.names]) for kind, run in groupby(groups, lambda g: g.kind)]
+    return [Sublayer(kind, names[:-1], names[-1], rotary and kind != "mlp") for kind, names in runs]
 
 
 def find_blocks(model: nn.Module, prefix: str, groups: Sequence[Linears]) -> list[Block]:
@@ -63,7 +71,7 @@ class Pretrained(Adapter):
         # Many configurations draw warnings about token ids that the model never uses.
         with without_warnings("transformers.configuration_utils"):
             self.config = transformers.AutoConfig.for_model(**checkpoint.config)
-            self.model_class = self._model_class()
+            self.model_class = self._shaped(self._model_class())
             if device.type == "meta":
                 with device:
                     self.model = self.model_class(self.config)
@@ -79,6 +87,9 @@ class Pretrained(Adapter):
 
     def _model_class(self) -> Any:
         return getattr(transformers, self.architecture)
+
+    def _shaped(self, model_class: Any) -> Any:
+        return model_class
 
     def _read_processor(self) -> Any:
         return transformers.AutoProcessor.from_pretrained(self.checkpoint.folder, trust_remote_code=False)

@@ -20,22 +20,25 @@ class Prompt:
     drop: int  # counts from 1
     keys: Tensor  # (key heads, tokens, head width): the previous layer's, after RoPE
     last_input: Tensor  # (width,): the last token as it entered the previous layer
+    asking: list[int]  # the last token or, in training, the one before each reply
 
     def attention_before(self) -> Tensor:
         """What the last token gave each token in the previous layer, averaged over the heads."""
-        return self._attention(self.decoder.layers[self.layer - 1], self.last_input, self.keys)
+        return self._attention(self.decoder.layers[self.layer - 1], self.last_input[None], self.keys)
 
     def attention_next(self) -> Tensor:
-        """What it would give them in the next layer."""
+        """What the asking tokens would give them in the next layer, on average."""
         layer = self.decoder.layers[self.layer]
         keys = self._heads(layer, layer.self_attn.k_proj, self.hidden, self.positions)
-        return self._attention(layer, self.hidden[-1], keys)
+        return self._attention(layer, self.hidden[self.asking], keys)
 
-    def _attention(self, layer: Any, last: Tensor, keys: Tensor) -> Tensor:
-        query = self._heads(layer, layer.self_attn.q_proj, last[None], self.positions[-1:])
-        grouped = query.reshape(len(keys), -1, keys.shape[-1])  # by the key head that they share
+    def _attention(self, layer: Any, askers: Tensor, keys: Tensor) -> Tensor:
+        queries = self._heads(layer, layer.self_attn.q_proj, askers, self.positions[self.asking])
+        grouped = queries.unflatten(0, (len(keys), -1))  # by the key head that they share
+        places = torch.arange(keys.shape[1], device=keys.device)
         with torch.autocast(keys.device.type, enabled=False):
-            return (grouped.float() @ keys.float().mT * layer.self_attn.scaling).softmax(-1).mean((0, 1))
+            logits = grouped.float() @ keys[:, None].float().mT * layer.self_attn.scaling
+            return logits.masked_fill(places > places[self.asking, None], -torch.inf).softmax(-1).mean((0, 1, 2))
 
     def _heads(self, layer: Any, projection: Any, hidden: Tensor, positions: Tensor) -> Tensor:
         """(heads, tokens, head width), after RoPE."""

@@ -11,6 +11,8 @@ from vlmprune.models.decoding import Rows, Span, pad, rotation
 from vlmprune.models.prompt import Prompt
 from vlmprune.models.tokens import TokenPolicy
 
+NO_TARGET = -1
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -20,6 +22,7 @@ class Tokens:
     positions: Tensor
     real: Tensor
     visual: Tensor
+    targets: Tensor  # in training, the token that is to be predicted from each; else NO_TARGET
 
     def each(self, change: Callable[..., Tensor], *others: "Tokens") -> "Tokens":
         return Tokens(*(change(*(getattr(x, part.name) for x in (self, *others))) for part in fields(self)))
@@ -74,12 +77,21 @@ class ThinnedRows(Rows):
             self.waiting = None
         return self.decoder.norm(tokens.last(tokens.hidden))
 
+    def study(self, spans: Sequence[Span], targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Read whole conversations, without a cache. Returns the last hidden states that have targets, and those."""
+        self.cache = None
+        tokens, last_input = self._below(spans)
+        tokens = self._thin(replace(tokens, targets=targets), last_input)
+        scored = tokens.real & (tokens.targets != NO_TARGET)
+        return self.decoder.norm(tokens.hidden[scored]), tokens.targets[scored]
+
     @property
     def _bounds(self) -> list[int]:
         return [*self.policy.drops(len(self.decoder.layers)), len(self.decoder.layers)]
 
     def _below(self, spans: Sequence[Span]) -> tuple[Tokens, Tensor]:
-        tokens = Tokens(*self._take(spans), pad([span.visual for span in spans]))
+        visual = pad([span.visual for span in spans])
+        tokens = Tokens(*self._take(spans), visual, torch.full_like(visual, NO_TARGET, dtype=torch.long))
         return self._run(tokens, self.real, 0, self._bounds[0])
 
     def _wait(self, tokens: Tokens) -> Tokens:
@@ -89,9 +101,10 @@ class ThinnedRows(Rows):
     def _thin(self, tokens: Tokens, last_input: Tensor) -> Tokens:
         sizes = tokens.visual.sum(1).tolist()
         for drop, (start, end) in enumerate(pairwise(self._bounds), start=1):
-            kept, keys = tokens.real & ~tokens.visual, self.cache.layers[start - 1].keys
+            kept = tokens.real & ~tokens.visual
             for row, real in enumerate(tokens.real):
                 at = real.nonzero()[:, 0]
+                scored = tokens.targets[row, at] != NO_TARGET
                 prompt = Prompt(
                     decoder=self.decoder,
                     layer=start,
@@ -100,10 +113,12 @@ class ThinnedRows(Rows):
                     image=tokens.visual[row, at].nonzero()[:, 0],
                     image_size=sizes[row],
                     drop=drop,
-                    keys=keys[row][:, at],
+                    keys=torch.empty(0) if self.cache is None else self.cache.layers[start - 1].keys[row][:, at],
                     last_input=last_input[row],
+                    asking=(scored & ~scored.roll(1)).nonzero()[:, 0].tolist() or [len(at) - 1],
                 )
-                kept[row, at[self.policy.select(prompt)]] = True
+                with torch.no_grad():
+                    kept[row, at[self.policy.select(prompt)]] = True
             tokens = tokens.only(kept)
             if self.policy.renumbers and tokens.positions.ndim == 2:  # time, height and width cannot be renumbered
                 tokens = replace(tokens, positions=tokens.real.cumsum(1) - 1)

@@ -1,22 +1,24 @@
-"""A token policy: which of an image's tokens a chat model's language tower reads, and up to which layer."""
+"""A token policy: which tokens a model reads, and up to which layer."""
 
 import inspect
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlmprune.core.digest import digest_files
-from vlmprune.core.errors import UserError
 from vlmprune.core.recipe import spell_out
 from vlmprune.core.registry import resolve
 from vlmprune.core.schema import Strict, check
-from vlmprune.models.checkpoint import read_json
-from vlmprune.models.prompt import Prompt
+from vlmprune.models.checkpoint import read_versioned
+from vlmprune.models.encoding import Attended, Flow
+
+if TYPE_CHECKING:
+    from vlmprune.models.prompt import Prompt
 
 POLICY_FILE = "token_policy.json"
 FORMAT = 1
@@ -40,11 +42,15 @@ class Tile:
 
 
 class TokenPolicy(Strict):
-    """Its fields are a recipe's settings. A subclass overrides `area`, or `reduce`, or `drops` and `select`."""
+    """Its fields are a recipe's settings. A subclass overrides `area`, `reduce`, `thin`, or `drops` and `select`."""
 
     name: str
     keep: float = Field(default=1.0, ge=0, le=1)  # what a budget sets: the larger, the more tokens stay
 
+    for_chat: ClassVar[bool] = True
+    for_encoders: ClassVar[bool] = False
+    trainable: ClassVar[bool] = True  # false if `select` reads the key-value cache, which training has none of
+    thins: ClassVar[bool] = False  # `thin` is asked in every layer of an encoder
     looks: ClassVar[bool] = False  # `reduce` reads a tile's attention and keys
     renumbers: ClassVar[bool] = False  # after `select`, positions count from 0 again
 
@@ -55,12 +61,8 @@ class TokenPolicy(Strict):
 
     @staticmethod
     def saved_in(folder: Path) -> "TokenPolicy | None":
-        if not (path := folder / POLICY_FILE).exists():
-            return None
-        stored: dict[str, Any] = read_json(path)
-        if stored.pop("format", None) != FORMAT:
-            raise UserError(f"{path} is not in format {FORMAT}. If a later release wrote it, upgrade vlmprune.")
-        return TokenPolicy.read(stored, path)
+        stored = read_versioned(folder / POLICY_FILE, FORMAT)
+        return None if stored is None else TokenPolicy.read(stored, folder / POLICY_FILE)
 
     def save(self, folder: Path) -> None:
         (folder / POLICY_FILE).write_text(json.dumps({"format": FORMAT} | self.model_dump(), indent=2), "utf-8")
@@ -87,6 +89,21 @@ class TokenPolicy(Strict):
         """The layers before which `select` is asked, in rising order from 1 on."""
         return []
 
-    def select(self, prompt: Prompt) -> Tensor:
+    def select(self, prompt: "Prompt") -> Tensor:
         """Those of `prompt.image` that go on."""
         return prompt.image
+
+    def weights(self, model: Any) -> nn.Module:
+        """What it learns, freshly drawn. The model holds and saves it."""
+        return nn.Module()
+
+    def thin(self, attended: Attended) -> Flow:
+        """What goes on from an encoder's self-attention."""
+        return attended.flow
+
+
+class _AllTokens(TokenPolicy):
+    for_encoders = True
+
+
+ALL_TOKENS: TokenPolicy = _AllTokens(name="dense")

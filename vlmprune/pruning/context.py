@@ -12,7 +12,9 @@ from vlmprune.core.digest import digest
 from vlmprune.core.progress import track
 from vlmprune.data.calibration import Calibration
 from vlmprune.models.base import Adapter, Batch, Block, Layer, Tower
+from vlmprune.pruning.cost import Meter
 from vlmprune.pruning.statistics import Statistics
+from vlmprune.pruning.training.data import Training
 from vlmprune.pruning.walk import BlockStatistics, Feeds, walk
 
 
@@ -25,7 +27,10 @@ class Context:
     cache: Cache
     state: str  # a digest of the weights as this step finds them, of the layers to prune, and of the calibration pairs
     notes: list[str] = field(default_factory=list)  # what a reader of the results should know
-    costs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `dense` and `pruned`, if a step has counted MACs
+    result: str = ""  # a digest of what this step is to make
+    training: Training | None = None
+    log: list[dict[str, Any]] = field(default_factory=list)  # an entry for each training step
+    measure: Meter | None = None
     _feeds: dict[bool, list[Feeds]] = field(default_factory=dict)
     _moments: dict[str, list[BlockStatistics]] = field(default_factory=dict)
 
@@ -41,6 +46,20 @@ class Context:
     def pairs(self) -> Calibration:
         assert self.calibration is not None, "this part reads data, so it must not be marked @needs('weights')"
         return self.calibration
+
+    @property
+    def seed(self) -> int:
+        return self.pairs.seed
+
+    @property
+    def lessons(self) -> Training:
+        assert self.training is not None, "this step trains, so it must need 'training'"
+        return self.training
+
+    @property
+    def meter(self) -> Meter:
+        assert self.measure is not None, "this step counts MACs, so it must need 'prompts'"
+        return self.measure
 
     def batch(self, pairs: Calibration, padded: bool = False) -> Batch:
         return Batch(list(pairs.images(self.model.image_size)), pairs.texts, padded, pairs.apart)

@@ -1,45 +1,132 @@
-"""The one count of multiply-accumulates (MACs): those of the products that a pass really executes."""
+"""What a model costs to use, as a mean over some examples."""
 
-import math
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
-import torch
-from PIL import Image
-from torch.utils.flop_counter import FlopCounterMode
-
-from vlmprune.core.progress import track
+from vlmprune.data.calibration import Calibration
+from vlmprune.models.base import Adapter, Tower
 from vlmprune.models.chat import Chat
-from vlmprune.models.chat_base import ALL_TOKENS
-from vlmprune.models.kernels import ONEDNN
+from vlmprune.models.encoders import Encoders
+from vlmprune.models.encoding import Flow
+from vlmprune.models.learner import Learner
 from vlmprune.models.sight import Sight
+from vlmprune.models.structure import Units
 from vlmprune.models.tokens import TokenPolicy
+from vlmprune.pruning.counter import count_macs, counting
+from vlmprune.pruning.training.data import as_example
 
-Output = TypeVar("Output")
-Shape = Sequence[int]
-
-
-def _attention(query: Shape, key: Shape, value: Shape, *_: Any, **__: Any) -> int:
-    """Both products in full, whatever the mask, as PyTorch counts its other kernels and as the papers do."""
-    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+TOLERANCE = 0.02  # of the MACs that are to be left
+TRACED_BATCHES = 4
+Account = dict[str, Any]
 
 
-def _linear(x: Shape, weight: Shape, *_: Any, **__: Any) -> int:
-    return 2 * math.prod(x) * weight[0]
+def budgeted(account: Account) -> float:
+    """The MACs of which a budget is a share."""
+    return account["prefill_macs" if "prefill_macs" in account else "model_macs"]
 
 
-def count_macs(run: Callable[[], Output]) -> tuple[int, Output]:
-    """Linear layers, convolutions, attention and other matrix products count. Norms and activations do not."""
-    cpu_kernels: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention}
-    if ONEDNN:
-        cpu_kernels[torch.ops.mkldnn._linear_pointwise] = _linear
-    with FlopCounterMode(display=False, custom_mapping=cpu_kernels) as counter:
-        output = run()
-    return counter.get_total_flops() // 2, output
+class Meter(ABC):
+    """Measures the model as it is at the time, always on the same examples."""
+
+    model: Learner
+    counted: str  # in words
+    count: int  # of the examples
+    dense: float  # what `macs` gave at first
+
+    @staticmethod
+    def of(model: Adapter, pairs: Calibration, batch_size: int) -> "Meter":
+        if isinstance(model, Chat):
+            return ChatMeter(model, pairs)
+        assert isinstance(model, Encoders)
+        return EncoderMeter(model, pairs, batch_size)
+
+    @abstractmethod
+    def macs(self) -> float:
+        """Those that a budget limits."""
+
+    @abstractmethod
+    def account(self) -> Account:
+        """All its costs."""
+
+    def removed(self, policy: TokenPolicy) -> float:
+        """The share of the MACs, under this policy, which the model follows from now on."""
+        self.model.follow(policy)
+        return 1 - self.macs() / self.dense
+
+
+@contextmanager
+def tokens_by_layer(tower: Tower) -> Iterator[list[list[int]]]:
+    """Collects how many tokens enter each block, pass after pass."""
+
+    def note(lengths: list[int], _: object, args: tuple[Any, ...]) -> None:
+        lengths.append((args[0].hidden if isinstance(args[0], Flow) else args[0]).shape[1])
+
+    layers: list[list[int]] = [[] for _ in tower.blocks]
+    with ExitStack() as hooks:
+        for block, lengths in zip(tower.blocks, layers, strict=True):
+            hooks.enter_context(block.module.register_forward_pre_hook(partial(note, lengths)))
+        yield layers
+
+
+class EncoderMeter(Meter):
+    """A whole use of the model, in batches of the size at which it is scored."""
+
+    model: Encoders
+    counted = "the MACs"
+
+    def __init__(self, model: Encoders, pairs: Calibration, batch_size: int) -> None:
+        assert pairs.texts is not None
+        asked = model.habits.data != "captions"
+        examples = [
+            as_example(item if asked and item.questions else replace(item, captions=(text,), questions=()), model)
+            for item, text in zip(pairs.items, pairs.texts, strict=True)
+        ]
+        self.batches = [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
+        self.model, self.count = model, len(examples)
+        self.dense = self.macs()
+
+    def macs(self) -> float:
+        return count_macs(self._infer)[0] / self.count
+
+    def by_sublayer(self, units: Sequence[Units]) -> list[float]:
+        """What is executed from the start of each one's first matrix to the end of its last."""
+        spent: dict[Units, int] = defaultdict(int)
+        with counting() as so_far, ExitStack() as hooks:
+
+            def note(each: Units, sign: int, *_: object) -> None:
+                spent[each] += sign * so_far()
+
+            for each in units:
+                hooks.enter_context(each.inputs[0].register_forward_pre_hook(partial(note, each, -1)))
+                hooks.enter_context(each.output.register_forward_hook(partial(note, each, 1)))
+            self._infer()
+        return [spent[each] / self.count for each in units]
+
+    def account(self) -> Account:
+        model = self.model
+        with ExitStack() as hooks:
+            towers = {name: hooks.enter_context(tokens_by_layer(model.towers[name])) for name in model.encoders}
+            macs = self.macs()
+        batches = self.batches[:TRACED_BATCHES] if model.policy.thins else [self.batches[0][:1]]  # else all cost alike
+        with model.precision():
+            traced = sum(count_macs(partial(model.traced_pass, model.normalised(b)), norms=True)[0] for b in batches)
+        return {
+            "model_macs": macs,
+            "paper_macs": traced / sum(map(len, batches)),
+            "parameters": model.parameter_count,
+            "tokens_by_tower": {name: [round(fmean(n), 1) for n in layers] for name, layers in towers.items()},
+        }
+
+    def _infer(self) -> None:
+        with self.model.precision():
+            for batch in self.batches:
+                self.model.infer(batch)
 
 
 @dataclass(frozen=True)
@@ -52,47 +139,33 @@ class Prefill:
 
 
 def prefill_cost(model: Chat, sight: Sight, question: str) -> Prefill:
-    tokens: list[int] = []
-    with model.precision(), ExitStack() as hooks:
-        for layer in model.decoder.layers:
-            hooks.enter_context(layer.register_forward_pre_hook(lambda _, args: tokens.append(args[0].shape[1])))
+    with model.precision(), tokens_by_layer(model.towers["language"]) as layers:
         before, prompt = count_macs(lambda: model.prompt(sight, question))
         macs, _ = count_macs(lambda: model.image_rows().read([prompt]))
-    return Prefill(macs, tokens, before)
+    return Prefill(macs, [tokens for (tokens,) in layers], before)
 
 
-@dataclass(frozen=True)
-class Cost:
-    """Means over some prompts."""
+class ChatMeter(Meter):
+    """The prefill of one prompt at a time. An image is encoded once for each size that it is shown at."""
 
-    prefill_macs: float
-    model_macs: float  # with the vision tower, up to the state that gives the reply's first token
-    tokens_by_layer: list[float]
+    model: Chat
+    counted = "the prefill's MACs on these prompts"
 
-
-class Meter:
-    """Measures policies on the same prompts. An image is encoded once for each size that it is shown at."""
-
-    def __init__(self, model: Chat, images: list[Image.Image], questions: list[str]) -> None:
-        self.model, self.prompts = model, list(zip(images, questions, strict=True))
+    def __init__(self, model: Chat, pairs: Calibration) -> None:
+        assert pairs.texts is not None
+        self.model, self.prompts = model, list(zip(pairs.images(model.image_size), pairs.texts, strict=True))
         self._seen: dict[object, tuple[int, list[Sight]]] = {}
-        self._costs: dict[TokenPolicy, Cost] = {}
+        self.count, self.dense = len(pairs), self.macs()
 
-    def removed(self, policy: TokenPolicy) -> float:
-        """The share of the dense prefill's MACs."""
-        return 1 - self.cost(policy).prefill_macs / self.cost(ALL_TOKENS).prefill_macs
+    def macs(self) -> float:
+        return budgeted(self.account())
 
-    def cost(self, policy: TokenPolicy) -> Cost:
-        if policy not in self._costs:
-            self._costs[policy] = self._measure(policy)
-        return self._costs[policy]
-
-    def _measure(self, policy: TokenPolicy) -> Cost:
-        self.model.follow(policy)
+    def account(self) -> Account:
+        """`model_macs` includes the vision tower, and ends with the state that gives the reply's first token."""
         prefills, totals = [], []
-        for image, question in track(self.prompts, f"Counting MACs with {policy.keep:.1%} kept"):
+        for image, question in self.prompts:
             pictures = self.model.pictures([image])
-            key = id(image), len(pictures.tokens[0]), policy.looks
+            key = id(image), len(pictures.tokens[0]), self.model.policy.looks
             if key not in self._seen:
                 with self.model.precision():
                     self._seen[key] = count_macs(partial(self.model.see, pictures))
@@ -100,4 +173,9 @@ class Meter:
             prefills.append(prefill_cost(self.model, sight, question))
             totals.append(vision + prefills[-1].macs_before + prefills[-1].macs)
         layers = zip(*(prefill.tokens for prefill in prefills), strict=True)
-        return Cost(fmean(prefill.macs for prefill in prefills), fmean(totals), [round(fmean(n), 1) for n in layers])
+        return {
+            "prefill_macs": fmean(prefill.macs for prefill in prefills),
+            "model_macs": fmean(totals),
+            "parameters": self.model.parameter_count,
+            "tokens_by_layer": [round(fmean(tokens), 1) for tokens in layers],
+        }

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 
-from vlmprune.core.budget import Budget
+from vlmprune.core.budget import DENSE, Budget
 from vlmprune.core.cache import Cache
 from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.errors import UserError, unknown
@@ -16,9 +17,13 @@ from vlmprune.core.registry import resolve
 from vlmprune.data.calibration import Calibration
 from vlmprune.models.base import KINDS, Adapter, Layer, Tower
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.models.learner import Learner
 from vlmprune.models.loading import Runtime
+from vlmprune.models.tokens import ALL_TOKENS
 from vlmprune.pruning.context import Context
+from vlmprune.pruning.cost import TOLERANCE, Account, Meter, budgeted
 from vlmprune.pruning.parts import Need
+from vlmprune.pruning.training.data import Training
 
 
 class Step(Protocol):
@@ -36,18 +41,24 @@ class Step(Protocol):
 class Method:
     name: str
     steps: Sequence[Step]
+    removes: bool = False  # whether it takes a budget
 
     @classmethod
     def read(cls, method: str | Path, protocol: str, settings: Mapping[str, Any] | None = None) -> "Method":
         name, recipe = find_recipe(method)
         entries = recipe.settled(protocol, settings or {})
-        return cls(name, [resolve("step", entry.pop("kind", "one-shot"))(entry, str(method)) for entry in entries])
+        steps = [resolve("step", entry.pop("kind", "one-shot"))(entry, str(method)) for entry in entries]
+        return cls(name, steps, recipe.removes)
 
     def needs(self, budget: Budget) -> set[Need]:
         return {need for step in self.steps for need in step.needs(budget)}
 
     def reads_data(self, budget: Budget) -> bool:
         return bool(self.needs(budget) - {"weights"})
+
+    @property
+    def trains(self) -> bool:
+        return "training" in self.needs(DENSE)
 
     def describe(self) -> list[dict[str, Any]]:
         return [step.describe() for step in self.steps]
@@ -68,6 +79,12 @@ class Job:
     towers: tuple[str, ...]
     calibration: Calibration | None
     kinds: tuple[str, ...] = KINDS
+    training: Training | None = None
+
+    @property
+    def counts_macs(self) -> bool:
+        """If so, `calibration` holds the examples on which they are counted."""
+        return "prompts" in self.method.needs(self.budget)
 
     def select(self, model: Adapter) -> list[Tower]:
         """The towers to prune, in the order in which they run, each with only the layers to prune."""
@@ -85,8 +102,8 @@ class Job:
         layers = [layer for tower in self.select(shapes) for layer in tower.layers]
         if not layers:
             raise UserError(f"There is no {' or '.join(self.kinds)} layer in {', '.join(self.towers)} to prune.")
-        if self.budget.flops and not self.method.steps:
-            raise UserError(f"{self.method.name} removes nothing, so it cannot meet --flops. Choose a token pruner.")
+        if self.budget.flops and not self.method.removes:
+            raise UserError(f"{self.method.name} removes nothing, so it cannot meet --flops. Choose another method.")
         for step in self.method.steps:
             step.check(shapes, layers, self.budget)
         if "loss" in self.method.needs(self.budget) and not shapes.has_loss:
@@ -95,7 +112,7 @@ class Job:
             lack = f"{self.calibration.name} has neither captions nor named classes"
             if "loss" in self.method.needs(self.budget):
                 raise UserError(f"{self.method.name} probes the image-text loss, but {lack}. Give captions.")
-            if self.budget.flops:
+            if self.counts_macs:
                 raise UserError(f"MACs are counted on prompts, but {lack}. Give captions, questions or --task.")
             if "vision" not in shapes.towers:
                 raise UserError(f"{self.checkpoint.name} is calibrated on text, but {lack}. Give captions.")
@@ -109,6 +126,8 @@ class Job:
         pairs = self.calibration and (self.calibration.fingerprint, self.calibration.apart)
         scope = sorted(self.towers), sorted(self.kinds)
         states = [digest(self.checkpoint.digest, self.runtime.digest, digest_source("pruning"), pairs, scope)]
+        if self.training:  # the validation score comes from a task's code
+            states = [digest(states[0], self.training.fingerprint, self.training.steps, digest_source("eval"))]
         for step in self.method.steps:
             budget = (self.budget.kind, self.budget.ratio)
             states.append(digest(states[-1], step.describe(), step.code, budget))
@@ -122,14 +141,13 @@ class Pruned:
     zeros: dict[str, int]  # by tower, over its prunable weights
     sizes: dict[str, int]
     notes: list[str]
-    costs: dict[str, dict[str, Any]]  # `dense` and `pruned`, under a FLOPs budget
+    costs: dict[str, Account]  # `dense` and `pruned`, if MACs were counted
+    log: list[dict[str, Any]]  # an entry for each training step
 
     @property
     def achieved(self) -> float:
         """In the budget's own terms."""
-        if self.costs:
-            return 1 - self.costs["pruned"]["prefill_macs"] / self.costs["dense"]["prefill_macs"]
-        return self.sparsity
+        return 1 - budgeted(self.costs["pruned"]) / budgeted(self.costs["dense"]) if self.costs else self.sparsity
 
     @property
     def sparsity(self) -> float:
@@ -137,27 +155,50 @@ class Pruned:
 
 
 class Pruner:
-    """Runs jobs on one model in memory. With `sweep`, it keeps the dense weights and starts every job from them."""
+    """Runs jobs on one model in memory. With `sweep`, it starts every job from the dense weights, until one trains."""
 
     def __init__(self, model: Adapter, cache: Cache, sweep: bool = False) -> None:
-        self.model, self.cache = model, cache
-        self._dense = {layer: layer.weight.to("cpu", copy=True) for layer in model.layers} if sweep else {}
+        self.model, self.cache, self.sweep = model, cache, sweep
+        self.spent = False  # the model cannot be made dense again
+        self._dense: dict[Layer, torch.Tensor] = {}
         self._shared: Context | None = None  # what the last job prepared from its calibration pairs
 
     @torch.no_grad()
     def run(self, job: Job) -> Pruned:
-        for layer, weight in self._dense.items():
-            layer.weight.copy_(weight)
+        if self.sweep:
+            self._start_afresh(job)
         towers = job.select(self.model)
         if self._shared is None or self._shared.calibration is not job.calibration:
             self._shared = Context(self.model, towers, job.calibration, job.runtime.batch_size, self.cache, "")
-        context = replace(self._shared, towers=towers, notes=[], costs={})
-        for step, state in zip(job.method.steps, job.states(), strict=False):
-            step.apply(replace(context, state=state), job.budget)
+        context = replace(self._shared, towers=towers, notes=[], log=[], training=job.training)
+        if job.method.trains and (share := self._outcome(job, context, {}).sparsity) > 0.01:
+            context.notes.append(f"{share:.0%} of the weights were zero, and training fills them in again")
+        costs = {}
+        if job.counts_macs:
+            context.measure = Meter.of(self.model, context.pairs, job.runtime.batch_size)
+            costs["dense"] = context.meter.account()
+        for step, (state, result) in zip(job.method.steps, pairwise(job.states()), strict=True):
+            step.apply(replace(context, towers=job.select(self.model), state=state, result=result), job.budget)
+        pruned = self._outcome(job, context, costs and costs | {"pruned": context.meter.account()})
+        asked, reached = job.budget.ratio, pruned.achieved
+        if job.budget.flops and abs(reached - asked) > TOLERANCE * (1 - asked):
+            raise UserError(f"{job.method.name} removed {reached:.1%} of the MACs, not {asked:.1%}. Raise --samples.")
+        if job.method.removes and not job.budget.flops and abs(reached - asked) > 0.01:
+            pruned.notes.append(f"{reached:.1%} of the weights are zero, not the {asked:.1%} asked for")
+        return pruned
+
+    def _start_afresh(self, job: Job) -> None:
+        assert not self.spent
+        self.spent = job.method.trains
+        for layer, weight in self._dense.items():
+            layer.weight.copy_(weight)
+        if job.method.steps and not job.counts_macs and not self._dense:
+            self._dense = {layer: layer.weight.to("cpu", copy=True) for layer in self.model.layers}
+        if isinstance(self.model, Learner):
+            self.model.follow(ALL_TOKENS)
+
+    def _outcome(self, job: Job, context: Context, costs: dict[str, Account]) -> Pruned:
+        towers = job.select(self.model)
         sizes = {tower.name: sum(layer.weight.numel() for layer in tower.layers) for tower in towers}
         kept = {tower.name: sum(int(layer.weight.count_nonzero()) for layer in tower.layers) for tower in towers}
-        pruned = Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, context.notes, context.costs)
-        if job.method.steps and not job.budget.flops and abs(pruned.sparsity - job.budget.ratio) > 0.01:
-            asked = job.budget.ratio
-            pruned.notes.append(f"{pruned.sparsity:.1%} of the weights are zero, not the {asked:.1%} asked for")
-        return pruned
+        return Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, context.notes, costs, context.log)

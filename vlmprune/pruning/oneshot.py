@@ -66,6 +66,10 @@ class OneShot:
                 )
 
     def apply(self, context: Context, budget: Budget) -> None:
+        with context.model.all_tokens():
+            self._allocate_and_prune(context, budget)
+
+    def _allocate_and_prune(self, context: Context, budget: Budget) -> None:
         if budget.pattern:
             ratios = dict.fromkeys(context.layers, budget.ratio)
             if self.allocation.name != "uniform":

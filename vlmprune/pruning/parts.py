@@ -27,7 +27,7 @@ from vlmprune.pruning.masks import Ranking, removed
 from vlmprune.pruning.statistics import Statistics
 
 Score = Callable[[Tensor, Statistics], Tensor]
-Need = Literal["weights", "moments", "gram", "loss", "prompts"]
+Need = Literal["weights", "moments", "gram", "loss", "prompts", "training"]
 DEFAULTS = {"allocation": "uniform", "solver": "mask"}
 F = TypeVar("F", bound=Callable[..., Any])
 

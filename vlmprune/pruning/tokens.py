@@ -1,5 +1,6 @@
-"""The token step: set a policy's `keep` so that the language tower's prefill meets a MAC target."""
+"""The token step: set a policy's `keep` so that the model meets a MAC target."""
 
+from collections.abc import Callable
 from typing import Any
 
 from vlmprune.core.budget import Budget
@@ -7,15 +8,13 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.recipe import spell_out
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Adapter, Layer
-from vlmprune.models.chat import Chat
-from vlmprune.models.chat_base import ALL_TOKENS
+from vlmprune.models.learner import Learner
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import Meter
+from vlmprune.pruning.cost import TOLERANCE, Meter
 from vlmprune.pruning.parts import Need
 
-TOLERANCE = 0.02  # of the MACs that are to be left
-CLOSE_ENOUGH = 0.005  # ends the search early
+CLOSE_ENOUGH = 0.005  # ends a search early
 
 
 class Settings(Strict):
@@ -28,6 +27,8 @@ class Tokens:
         if "keep" in given:
             raise UserError(f"{where}: 'keep' follows from --flops. Leave it out.")
         self.policy = TokenPolicy.read(given, f"{where}, policy")
+        if self.policy.thins:
+            raise UserError(f"{where}: {self.policy.name} is trained, so it is a kind of step, not a policy.")
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "tokens", "policy": self.policy.model_dump(exclude={"keep"})}
@@ -43,48 +44,63 @@ class Tokens:
         name = self.policy.name
         if not budget.flops:
             raise UserError(f"{name} removes tokens, not weights. Its budget is `vlmprune prune --flops`.")
-        if not isinstance(shapes, Chat):
-            raise UserError(f"{name} drops a chat model's image tokens, but {shapes.checkpoint.name} is no chat model.")
-        if shapes.policy_code:
-            raise UserError(f"{shapes.checkpoint.name} drops tokens already. Start from the model that it was made of.")
+        if not isinstance(shapes, Learner):
+            raise UserError(f"{name} needs a CLIP, SigLIP, BLIP or chat model of transformers' format.")
+        check_untouched(shapes)
         shapes.check_policy(self.policy)
 
     def apply(self, context: Context, budget: Budget) -> None:
-        model, texts = context.model, context.pairs.texts
-        assert isinstance(model, Chat) and texts is not None
-        meter = Meter(model, list(context.pairs.images(model.image_size)), texts)
-        tried = search(meter, self.policy, budget.ratio)
-        nearest = tried[0]
-        if abs(meter.removed(nearest) - budget.ratio) > TOLERANCE * (1 - budget.ratio):
-            raise UserError(_why_not(self.policy.name, budget.ratio, [meter.removed(each) for each in tried]))
-        context.costs |= {"dense": vars(meter.cost(ALL_TOKENS)), "pruned": vars(meter.cost(nearest))}
-        model.follow(nearest)
+        context.meter.model.follow(search(context.meter, self.policy, budget.ratio).within_tolerance())
 
 
-def search(meter: Meter, policy: TokenPolicy, ratio: float) -> list[TokenPolicy]:
-    """The policy at each `keep` that was tried, the nearest to removing `ratio` of the MACs first."""
-    from scipy.optimize import brentq
+def check_untouched(shapes: Adapter) -> None:
+    if shapes.policy_code:
+        raise UserError(f"{shapes.checkpoint.name} drops tokens already. Start from the model that it was made of.")
 
-    tried: dict[float, TokenPolicy] = {}
 
-    def excess(keep: float) -> float:
+class Attempts:
+    """The policies that were tried for a budget."""
+
+    def __init__(self, meter: Meter, ratio: float) -> None:
+        self.meter, self.ratio = meter, ratio
+        self.removed: dict[TokenPolicy, float] = {}
+
+    def excess(self, policy: TokenPolicy) -> float:
         """MACs over the target, as a share of it."""
-        tried[keep] = policy.model_copy(update={"keep": keep})
-        share = (ratio - meter.removed(tried[keep])) / (1 - ratio)
+        if policy not in self.removed:
+            self.removed[policy] = self.meter.removed(policy)
+        share = (self.ratio - self.removed[policy]) / (1 - self.ratio)
         return share if abs(share) > CLOSE_ENOUGH else 0
 
-    if excess(0.0) < 0 < excess(1.0):
-        brentq(excess, 0, 1, xtol=0.5 / max(meter.cost(ALL_TOKENS).tokens_by_layer))
-    return sorted(tried.values(), key=lambda each: abs(meter.removed(each) - ratio))
+    @staticmethod
+    def close_in(excess: Callable[[float], float], one: float, other: float, precision: float) -> None:
+        from scipy.optimize import brentq
 
+        if excess(one) * excess(other) < 0:
+            brentq(excess, one, other, xtol=precision)
 
-def _why_not(name: str, wanted: float, reached: list[float]) -> str:
-    if max(reached) < wanted:
-        return (
-            f"{name} can remove at most {max(reached):.1%} of the prefill's MACs on these prompts, not {wanted:.1%}: "
-            "the rest goes to text, and to any layers before its first drop. Ask for less."
+    def nearest(self) -> TokenPolicy:
+        return min(self.removed, key=lambda policy: abs(self.removed[policy] - self.ratio))
+
+    def within_tolerance(self) -> TokenPolicy:
+        best, wanted, reached = self.nearest(), self.ratio, self.removed.values()
+        if abs(self.removed[best] - wanted) <= TOLERANCE * (1 - wanted):
+            return best
+        if max(reached) < wanted:
+            raise UserError(
+                f"{best.name} can remove at most {max(reached):.1%} of {self.meter.counted}, not {wanted:.1%}: "
+                "the rest goes to text, and to any layers before its first drop. Ask for less."
+            )
+        more = min(each for each in reached if each > wanted)
+        less = max((each for each in reached if each < wanted), default=0)
+        raise UserError(
+            f"{best.name} removes tokens in steps too large to come within {TOLERANCE:.0%} of {wanted:g}. "
+            f"Ask for {' or '.join(f'{each:.3f}' for each in (less, more) if each > 0)}."
         )
-    more = min(each for each in reached if each > wanted)
-    less = max((each for each in reached if each < wanted), default=0)
-    nearest = " or ".join(f"{each:.3f}" for each in (less, more) if each > 0)
-    return f"{name} removes tokens in steps too large to come within {TOLERANCE:.0%} of {wanted:g}. Ask for {nearest}."
+
+
+def search(meter: Meter, policy: TokenPolicy, ratio: float) -> Attempts:
+    """For the `keep` that removes `ratio` of the MACs."""
+    attempts, tokens = Attempts(meter, ratio), max(tower.tokens for tower in meter.model.towers.values())
+    attempts.close_in(lambda keep: attempts.excess(policy.model_copy(update={"keep": keep})), 0.0, 1.0, 0.5 / tokens)
+    return attempts

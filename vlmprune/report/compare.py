@@ -10,7 +10,7 @@ from vlmprune.core.grid import Grid, Variant, describe
 from vlmprune.core.results import Result
 from vlmprune.report.measured import item_counts, measured_sheets
 from vlmprune.report.reported import reported_sheet
-from vlmprune.report.sheet import FIDELITY, UNPARSED, Entry, Line
+from vlmprune.report.sheet import FIDELITY, REMOVED, UNPARSED, Entry, Line
 
 POINT = 1.0
 ITEMS = 2  # near-ties can fall the other way on another processor
@@ -39,14 +39,14 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
         sheets = measured_sheets(grid, [row for row in committed if row.key in cells], show_missing=False)
         known = {_identity(line): line for each in sheets for line in each.lines}
         references = [known.get(_identity(line)) for line in sheet.lines]
-    columns = [*sheet.columns, *(title for title in (UNPARSED, FIDELITY) if title in sheet.details)]
+    columns = [*sheet.columns, *(title for title in (UNPARSED, FIDELITY, REMOVED) if title in sheet.details)]
     table, verdicts = [], []
     for line, reference in zip(sheet.lines, references, strict=True):
         values = [_number(column, line.entries[column].value) for column in columns]
         if reference is None:
             table.append([line.budget, line.label, "measured", *values, "no reference"])
             continue
-        verdicts.append(_verdict(line, reference, [c for c in columns if c != UNPARSED], as_published))
+        verdicts.append(_verdict(line, reference, [c for c in columns if c not in (UNPARSED, REMOVED)], as_published))
         theirs = {column: entry.value for column, entry in reference.entries.items()}
         quoted = [_number(column, theirs[column]) if column in theirs else "" for column in columns]
         gaps = [_number(c, line.entries[c].value - theirs[c], "+") if c in theirs else "" for c in columns]
@@ -54,7 +54,7 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
         table.append(["", "", "reported" if as_published else "committed", *quoted, ""])
         table.append(["", "", "difference", *gaps, ""])
     align = ["left"] * 3 + ["right"] * len(columns) + ["left"]
-    text = tabulate(table, ["Sparsity", "Method", "", *columns, "Verdict"], disable_numparse=True, colalign=align)
+    text = tabulate(table, [sheet.budget, "Method", "", *columns, "Verdict"], disable_numparse=True, colalign=align)
     return Comparison(f"{text}\n\n{sheet.caption}", len(verdicts), sum(verdict != "agrees" for verdict in verdicts))
 
 

@@ -1,19 +1,21 @@
 """Tables of measured rows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean, stdev
 
-from vlmprune.core.budget import parse_budget
+from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_dataset, find_task
 from vlmprune.core.grid import Grid, Variant, describe
 from vlmprune.core.protocol import find_protocol
-from vlmprune.core.recipe import builtin_recipes
+from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import WEIGHTS, Result
-from vlmprune.report.sheet import FIDELITY, MEAN, UNPARSED, ZEROS, Entry, Line, Sheet
+from vlmprune.report.sheet import FIDELITY, MEAN, REMOVED, UNPARSED, ZEROS, Entry, Line, Sheet
 
 Labels = dict[tuple[str, str], str]  # by method and variant
+COSTS = {"gmacs": "GMACs", "gmacs_model": "With vision", "gmacs_paper": "Papers' GFLOPs", "parameters": "M parameters"}
 SPREAD = "Spread over sources"
 INTERVALS = "Scores are percentages with 95% intervals over the test items"
 
@@ -82,7 +84,8 @@ def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
     details = [MEAN] * (grid.mean and len(columns) > 1)
     for line in lines if details else ():
         line.add_mean(columns, digits=1)
-    details += [title for title in (UNPARSED, FIDELITY, ZEROS) if title in found]
+    details += [title for title in (UNPARSED, FIDELITY, ZEROS, REMOVED) if title in found]
+    details += [title for cost in COSTS.values() for title in found if title.partition(": ")[0] == cost]
     details += [title for title in reversed(found) if title.startswith(f"{ZEROS}: ") and grid.kind != "sweep"]
     caption = _caption(grid, rows, lines, columns)
     return Sheet(f"Measured: {first.profile} profile", first.model, caption, columns, details, lines)
@@ -94,8 +97,10 @@ def _line(grid: Grid, rows: list[Result], labels: Labels, name_pairs: bool, name
     title = labels.get((first.method, first.variant)) or ", ".join(filter(None, plain))
     details = [f"{first.calib_n} of {first.calib_source}"] * name_pairs + [f"seed {first.seed}"] * bool(first.seed)
     details += [f"calibration {first.calib_fingerprint}"] * name_fingerprint
-    entries = {ZEROS: Entry(100 * first.achieved, unit="%")}
+    entries = {REMOVED if grid.flops else ZEROS: Entry(100 * first.achieved, unit="%")}
     for row in rows:
+        if row.metric in COSTS:
+            entries |= _cost(row, several=len(item_counts(rows)) > 1)
         for column in grid.columns:
             if column.metric == row.metric and column.task in (None, row.task):
                 exact = grid.kind == "timing"
@@ -121,14 +126,24 @@ def _line(grid: Grid, rows: list[Result], labels: Labels, name_pairs: bool, name
     )
 
 
+def _cost(row: Result, several: bool) -> dict[str, Entry]:
+    """To three significant digits or more. Of several tasks, each has its own column of MACs."""
+    title, value = COSTS[row.metric], row.value
+    if row.metric == "parameters":
+        value /= 1e6
+    elif several:
+        title += f": {row.task}"
+    return {title: Entry(value, digits=max(2 - math.floor(math.log10(value)), 1))}
+
+
 def _missing(grid: Grid, first: Result, lines: list[Line]) -> list[Line]:
     """The cells of the grid that have no rows."""
     profile = grid.profile(first.profile)
     draws = profile.draws(find_protocol(first.protocol).calibration_samples)
     present = {(line.method, line.variant, line.kind, line.ratio, line.pairs[1] and line.pairs) for line in lines}
     missing = []
-    for budget in map(parse_budget, profile.ratios):
-        for variant in grid.variants(profile):
+    for variant in grid.variants(profile):
+        for budget in map(grid.budget, profile.ratios) if find_recipe(variant.method)[1].removes else [DENSE]:
             key = (variant.method, describe(variant.settings), budget.kind, budget.ratio)
             blank = Line(key[0], variant.label, budget.kind, budget.ratio, variant=key[1], title=variant.label)
             if len(draws) > 1:
@@ -155,6 +170,8 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
     placeholder = find_protocol(first.protocol).released_choices and any(row.metric == "unparsed" for row in rows)
     pairs = [f"{n} pairs from {source}" for source, n in sorted({line.pairs for line in lines if line.entries}) if n]
     splits = [find_dataset(str(find_task(task).dataset)).splits[profile.split] for task in sizes]
+    counted = [row.n for row in rows if row.metric == "gmacs"]
+    steps = sorted({row.train_steps for row in rows} - {0})
     sentences = [
         f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
         + ("" if profile.is_papers_model(first.model) else f", a stand-in for the paper's {grid.reported.model}"),
@@ -168,7 +185,10 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         f"Only {' and '.join(setup.layers)} layers are pruned" if setup.layers else "",
         "One prompt per class" if profile.one_template else "",
         "Each image is classified among only the classes present" if profile.present_classes else "",
-        f"Calibration: {', '.join(pairs)}" if pairs else "",
+        f"{'Budgets are met on' if grid.flops else 'Calibration:'} {', '.join(pairs)}" if pairs else "",
+        f"GMACs are counted on {max(counted)} test items of each task" if counted else "",
+        f"Batches hold {first.eval_batch} items" if any(row.metric == "gmacs_paper" for row in rows) else "",
+        f"Trained methods take {' or '.join(map(str, steps))} steps on {profile.train}" if steps else "",
         *(f"{name} runs with {describe(changes)}" for name, changes in profile.settings.items() if name in names),
         f"Not run: {', '.join(absent)}" if absent else "",
         f"Left out of this profile: {', '.join(left_out)}" if left_out else "",

@@ -83,7 +83,7 @@ def _plain(entry: Entry) -> str:
 
 
 def _header(sheet: Sheet) -> list[str]:
-    return ["Sparsity", "Method", *sheet.columns, *sheet.details]
+    return [sheet.budget, "Method", *sheet.columns, *sheet.details]
 
 
 def _cells(sheet: Sheet, line: Line, escape: Callable[[str], str], score: Callable[[Entry], str]) -> list[str]:

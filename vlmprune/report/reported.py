@@ -23,9 +23,10 @@ def reported_sheet(grid: Grid) -> Sheet:
     conflicts = []
     for row in sorted(rows, key=lambda row: paper.sources.index(row["source"])):
         method, variant, title = row["method"], row["variant"], titles[row["dataset"], row["metric"]]
-        label, ratio = ", ".join(filter(None, [method, variant])), float(row["sparsity"]) if row["sparsity"] else None
-        blank = Line(method, label, "sparsity", ratio, variant=variant, title=label)
-        line = lines.setdefault((row["sparsity"], method, variant), blank)
+        share = row["ratio" if grid.flops else "sparsity"]
+        label, ratio = ", ".join(filter(None, [method, variant])), float(share) if share else None
+        blank = Line(method, label, "flops" if grid.flops else "sparsity", ratio, variant=variant, title=label)
+        line = lines.setdefault((share, method, variant), blank)
         entry = Entry(float(row["value"]), digits=len(row["value"].partition(".")[2]) and 2)
         if line.entries.setdefault(title, entry).value != entry.value:
             conflicts.append(f" The {row['source']} has {row['value']} for {method}'s {title} at {line.budget}.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 FIDELITY, MEAN, ZEROS, UNPARSED = "Fidelity", "Mean", "Zeros", "Unparsed"
+REMOVED = "MACs removed"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Line:
     def budget(self) -> str:
         if self.ratio is None:
             return "–"
-        return f"{100 * self.ratio:g}%" if self.kind == "sparsity" else self.kind
+        return f"{100 * self.ratio:g}%" if self.kind in ("sparsity", "flops") else self.kind
 
     def add_mean(self, columns: list[str], digits: int) -> None:
         if self.entries and set(columns) <= self.entries.keys():
@@ -51,6 +52,11 @@ class Sheet:
     columns: list[str]  # the table's own
     details: list[str]  # and what follows them: the mean, fidelity, zeros
     lines: list[Line]
+
+    @property
+    def budget(self) -> str:
+        """The title of the first column."""
+        return "Ratio" if any(line.kind == "flops" for line in self.lines) else "Sparsity"
 
     @property
     def headline(self) -> str:

@@ -1,12 +1,15 @@
 """Running the cells of a table on one model in memory."""
 
+import gc
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import cache, cached_property
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
+from vlmprune.api.calibrating import EXAMPLES, counted
 from vlmprune.core import __version__
 from vlmprune.core.cache import Cache
 from vlmprune.core.digest import digest, digest_source
@@ -16,7 +19,9 @@ from vlmprune.eval.metrics import Metric
 from vlmprune.eval.subject import Subject
 from vlmprune.eval.task import Outputs, Task
 from vlmprune.models.base import Adapter
+from vlmprune.models.chat import Chat
 from vlmprune.models.loading import DTYPES, load_model
+from vlmprune.pruning.cost import Account, Meter, budgeted
 from vlmprune.pruning.method import Pruned, Pruner
 from vlmprune.runner.plan import Cell, Plan
 
@@ -27,28 +32,31 @@ class Bench:
     def __init__(self, plan: Plan, tasks: dict[str, Task], cache: Cache) -> None:
         self.plan, self.tasks, self.cache = plan, tasks, cache
         self.dense: dict[str, Outputs] = {}
+        self._pruner: Pruner | None = None
+        self._meters: dict[str, Meter] = {}  # by task, on the pruner's model
 
-    @cached_property
     def pruner(self) -> Pruner:
-        return Pruner(load_model(self.plan.checkpoint, self.plan.pruning), self.cache, sweep=True)
+        if self._pruner is None or self._pruner.spent:
+            self._pruner, self._meters = None, {}
+            gc.collect()  # before a second model is loaded
+            self._pruner = Pruner(load_model(self.plan.checkpoint, self.plan.pruning), self.cache, sweep=True)
+        return self._pruner
 
     def measure(self, cell: Cell) -> list[Result]:
         plan, job = self.plan, cell.job
         state = job.states()[-1]
 
         @cache
-        def prune() -> Pruned:
-            self.pruner.model.dtype = DTYPES[plan.pruning.dtype]
-            return self.pruner.run(job)
+        def prune() -> tuple[Adapter, Pruned]:
+            pruner = self.pruner()
+            model = pruner.model
+            model.dtype = DTYPES[plan.pruning.dtype]
+            if isinstance(model, Chat):  # cells that change no weight share what the vision tower makes of an image
+                model.sights = (model.sights or {}) if plan.grid.flops and not job.method.trains else None
+            return model, pruner.run(job)
 
-        def build() -> Adapter:
-            prune()
-            return self.pruner.model
-
-        stored = self.cache.remember(
-            "outputs", state, lambda: np.frombuffer(json.dumps(asdict(prune())).encode(), np.uint8)
-        )
-        subject = Subject(state, build, plan.scoring, self.cache, keep_pixels=True)
+        pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))
+        subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True)
         metrics = {}
         for name, task in self.tasks.items():
             outputs = task.run(subject)
@@ -57,8 +65,32 @@ class Bench:
             metrics[name] = task.measure(outputs, self.dense[name])
             if examples := task.unparsed_examples(outputs):
                 say(f"Unparsed replies, such as: {', '.join(map(repr, examples[:3]))}")
+            if plan.grid.flops:
+                key = digest(state, task.fingerprint, plan.scoring.digest, plan.profile.samples)
+                metrics[name] |= self._costs(self._remember(key, partial(self._account, subject, name)))
         fingerprints = {name: task.fingerprint for name, task in self.tasks.items()}
-        return cell_rows(plan, cell, Pruned(**json.loads(stored.tobytes())), metrics, fingerprints)
+        return cell_rows(plan, cell, pruned, metrics, fingerprints)
+
+    def _remember(self, key: str, compute: Callable[[], Any]) -> Any:
+        stored = self.cache.remember("outputs", key, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8))
+        return json.loads(stored.tobytes())
+
+    def _account(self, subject: Subject, name: str) -> Account:
+        """The costs on some of the task's own items, which no method has seen."""
+        model, source = subject.model, self.tasks[name].source.with_images()
+        if name not in self._meters:
+            samples = min(self.plan.profile.samples or EXAMPLES, len(source.items))
+            self._meters[name] = Meter.of(model, counted(model, source, name, samples, 0), subject.runtime.batch_size)
+        return self._meters[name].account() | {"examples": self._meters[name].count}
+
+    @staticmethod
+    def _costs(account: Account) -> dict[str, Metric]:
+        amounts = {"gmacs": budgeted(account) / 1e9, "parameters": account["parameters"]}
+        if "prefill_macs" in account:
+            amounts["gmacs_model"] = account["model_macs"] / 1e9
+        else:
+            amounts["gmacs_paper"] = account["paper_macs"] / 1e9
+        return {name: exactly(amount, account["examples"]) for name, amount in amounts.items()}
 
 
 def exactly(value: float, n: int = 1) -> Metric:
@@ -74,10 +106,11 @@ def cell_rows(
     fingerprints: Mapping[str, str],
     device: str = "",
 ) -> list[Result]:
-    """A row for each task's metrics, and one for the share of zeros in each tower."""
+    """A row for each task's metrics and, unless the table counts MACs, one for the share of zeros in each tower."""
     job, pairs = cell.job, cell.job.calibration
     code = digest(job.method.code, digest_source("models", "data", "eval"))
     zeros = {f"zeros_{tower}": exactly(100 * pruned.zeros[tower] / n, n) for tower, n in pruned.sizes.items()}
+    drawn = pairs.fingerprint if pairs else ""
     return [
         Result(
             table=plan.table,
@@ -95,13 +128,14 @@ def cell_rows(
             seed=pairs.seed if pairs else 0,
             calib_source=pairs.name if pairs else "",
             calib_n=len(pairs or ()),
-            calib_fingerprint=pairs.fingerprint[:12] if pairs else "",
+            calib_fingerprint=(digest(drawn, job.training.fingerprint) if job.training else drawn)[:12],
+            train_steps=len(pruned.log),
             task=task,
             data_fingerprint=fingerprints.get(task, "")[:12],
             metric=name,
-            value=round(metric.value, 4),
-            ci_low=round(metric.low, 4),
-            ci_high=round(metric.high, 4),
+            value=round(metric.value, digits := 7 if name.startswith("gmacs") else 4),
+            ci_low=round(metric.low, digits),
+            ci_high=round(metric.high, digits),
             n=metric.n,
             achieved=round(pruned.achieved, 6),
             eval_batch=plan.scoring.batch_size,
@@ -109,6 +143,6 @@ def cell_rows(
             notes="; ".join(pruned.notes),
             outcomes=metric.outcomes,
         )
-        for task, found in {**metrics, WEIGHTS: zeros}.items()
+        for task, found in {**metrics, WEIGHTS: {} if plan.grid.flops else zeros}.items()
         for name, metric in found.items()
     ]

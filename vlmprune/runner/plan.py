@@ -3,15 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vlmprune.core.budget import DENSE, parse_budget
+from vlmprune.api.calibrating import counted
+from vlmprune.api.training import training
+from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
 from vlmprune.core.grid import Grid, Profile, find_grid
 from vlmprune.core.protocol import Protocol, find_protocol
-from vlmprune.data.calibration import draw
+from vlmprune.data.calibration import Calibration, draw
+from vlmprune.data.examples import hold_out
 from vlmprune.data.items import Source
 from vlmprune.data.sources import Dataset, data_root, task_datasets
 from vlmprune.eval.task import Task, TaskOptions
+from vlmprune.models.abilities import Assistant
 from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import Checkpoint, locate
 from vlmprune.models.loading import Runtime, skeleton
@@ -52,9 +56,9 @@ class Plan:
         self.protocol: Protocol = find_protocol(options.protocol or self.profile.protocol)
         self.root = data_root(options.data)
         setup = self.grid.setup(self.profile, self.protocol.name)
-        budgets = dict.fromkeys(map(parse_budget, options.ratios or self.profile.ratios))
+        budgets = dict.fromkeys(map(self.grid.budget, options.ratios or self.profile.ratios))
         methods = table_methods(self.grid, options, self.protocol.name)
-        self.pruning = Runtime.choose(options.device, options.dtype or "float32")
+        self.pruning = Runtime.choose(options.device, options.dtype or "float32", self.profile.batch_size)
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile) if scored else {}
         self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
@@ -75,11 +79,11 @@ class Plan:
             for budget in budgets:
                 for method, variant in methods:
                     reads = method.reads_data(budget)
-                    if reads or each is draws[0]:
-                        details = [f"{method.name} at {budget}", variant]
+                    if (reads or each is draws[0]) and (method.removes or budget is next(iter(budgets))):
+                        details = [f"{method.name} at {budget}" if method.removes else method.name, variant]
                         details += [f"{each.samples} of {each.source}"] * (reads and len(sets) > 1)
                         name = ", ".join(filter(None, [*details, f"seed {each.seed}" if each.seed else ""]))
-                        job = replace(dense, method=method, budget=budget)
+                        job = replace(dense, method=method, budget=budget if method.removes else DENSE)
                         self.cells.append(Cell(job, variant, each if reads else None, name))
         if not self.cells:
             raise UserError("The dense model takes no time to prune. Name another method.")
@@ -87,17 +91,36 @@ class Plan:
             cell.job.check(self.shapes)
         self.draws = list(dict.fromkeys(cell.draw for cell in self.cells if cell.draw))
         self.pools = {each.source: Dataset.named(each.source, "calib") for each in self.draws}
+        self.lessons: dict[str, Dataset] = {}
+        if any(cell.job.method.trains for cell in self.cells):
+            if self.profile.train is None:
+                raise UserError(f"Table {self.table} has no training data, so it takes no method that trains.")
+            named = {"train": self.profile.train, "val": self.profile.val}
+            self.lessons = {split: Dataset.named(name, split) for split, name in named.items() if name}
 
     def load(self) -> tuple[list[Cell], dict[str, Task]]:
         """Read and check the data: the cells with their calibration pairs, and the tasks."""
         whole = self.profile.whole_datasets
         tasks = {name: self.task(name, dataset.load(self.root, whole)) for name, dataset in self.datasets.items()}
         pools = {name: dataset.load(self.root, whole) for name, dataset in self.pools.items()}
-        pairs = {each: draw(pools[each.source], each.samples, each.seed, self.protocol) for each in self.draws}
+        pairs = {each: self.draw(pools[each.source], each) for each in self.draws}
         cells = [replace(c, job=replace(c.job, calibration=pairs[c.draw])) if c.draw else c for c in self.cells]
+        if self.lessons:
+            source, *held = (dataset.load(self.root, whole) for dataset in self.lessons.values())
+            sources = (source, held[0]) if held else hold_out(source)
+            chats = isinstance(self.shapes, Assistant)  # it learns for all tasks at once, and is chosen by its loss
+            data = training(
+                self.shapes, sources, None if chats else next(iter(tasks)), self.pruning, self.profile.steps
+            )
+            cells = [replace(c, job=replace(c.job, training=data)) if c.job.method.trains else c for c in cells]
         for cell in cells:
             cell.job.check(self.shapes)
         return cells, tasks
+
+    def draw(self, pool: Source, each: Draw) -> Calibration:
+        if self.grid.flops:
+            return counted(self.shapes, pool, None, each.samples, each.seed)
+        return draw(pool, each.samples, each.seed, self.protocol)
 
     def items(self, name: str) -> int | None:
         """How many items of a task are scored. None: all."""

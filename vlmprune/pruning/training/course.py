@@ -1,0 +1,90 @@
+"""What a recipe sets for training, and what a method adds to it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from vlmprune.core.errors import UserError
+from vlmprune.core.schema import Strict
+from vlmprune.models.base import Adapter
+from vlmprune.models.learner import Example, Learner
+from vlmprune.pruning.cost import Meter
+from vlmprune.pruning.training.data import Training
+from vlmprune.pruning.training.team import processes
+
+
+class Schedule(Strict):
+    """A step's `train` settings. None stands for what is usual for the model."""
+
+    epochs: PositiveFloat = 3  # unless --steps is given
+    batch: PositiveInt = 32  # examples in an optimiser step, over all processes
+    rate: PositiveFloat | None = None
+    decay: NonNegativeFloat | None = None
+    warmup: float = Field(default=0, ge=0, lt=1)  # the share of the steps in which the rate rises
+    checks: PositiveInt | None = None  # how often the validation score is taken. None: once an epoch
+    augment: bool | None = None
+    checkpointing: bool = False
+    shard: bool = False
+
+    def steps(self, training: Training) -> int:
+        return training.steps or math.ceil(self.epochs * len(training.items) / self.batch)
+
+    def at_once(self, most: int) -> int:
+        """How many examples a process reads together: an equal part of its share."""
+        share = self.batch // processes()
+        return max(size for size in range(1, min(share, most) + 1) if share % size == 0)
+
+    def factor(self, step: int, steps: int) -> float:
+        """Of the rate: it rises in a line, and falls as a cosine."""
+        rising = math.ceil(self.warmup * steps)
+        return (
+            (step + 1) / rising if step < rising else (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+        )
+
+    def check(self, shapes: Adapter) -> None:
+        if not isinstance(shapes, Learner):
+            name = shapes.checkpoint.name
+            raise UserError(f"{name} cannot be trained. Give a CLIP, SigLIP, BLIP or chat model of transformers.")
+        if self.batch % processes():
+            raise UserError(f"{processes()} processes cannot share a batch of {self.batch}. Change train.batch.")
+
+
+class Course(nn.Module):
+    """Plain fine-tuning, which a method extends. Its parameters and buffers are saved with the model's."""
+
+    searching = False  # if so, the rate is constant, nothing is validated, and its parameters only collect gradient
+
+    def __init__(self, learner: Learner, meter: Meter) -> None:
+        super().__init__()
+        self.learner, self.meter = learner, meter
+
+    def before(self, step: int, steps: int) -> None:
+        pass
+
+    def loss(self, examples: Sequence[Example]) -> Tensor:
+        return self.learner.loss(examples)
+
+    def after(self, step: int, steps: int) -> None:
+        """The gradients are those of the whole batch, and the optimiser has stepped."""
+
+    @contextmanager
+    def as_if_finished(self) -> Iterator[None]:
+        """The model as it would be handed over now, to be validated."""
+        yield
+
+    def macs(self) -> float:
+        """For the log."""
+        return self._fixed_macs
+
+    @cached_property
+    def _fixed_macs(self) -> float:
+        return self.meter.macs()
+
+
+def spaced(count: int, steps: int) -> set[int]:
+    """The last step of each of `count` equal parts."""
+    return {math.ceil(part * steps / count) - 1 for part in range(1, count + 1)}

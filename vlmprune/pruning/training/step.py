@@ -1,0 +1,54 @@
+"""The step that only trains, and the base of those that also prune."""
+
+import inspect
+from pathlib import Path
+from typing import Any, ClassVar
+
+from vlmprune.core.budget import Budget
+from vlmprune.core.digest import digest_files
+from vlmprune.core.errors import UserError
+from vlmprune.core.schema import Strict, check
+from vlmprune.models.base import Adapter, Layer
+from vlmprune.models.encoders import Encoders
+from vlmprune.models.learner import Learner
+from vlmprune.pruning.context import Context
+from vlmprune.pruning.parts import Need
+from vlmprune.pruning.training.course import Course, Schedule
+from vlmprune.pruning.training.loop import train
+
+
+class Trained(Strict):
+    """Fine-tunes the model as the steps before left it. A subclass's fields are its further settings."""
+
+    train: Schedule = Schedule()
+
+    kind: ClassVar[str] = "train"
+    encoders_only: ClassVar[bool] = False
+
+    @classmethod
+    def read(cls, entry: dict[str, Any], where: str) -> "Trained":
+        return check(cls, entry, where)
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.kind} | self.model_dump()
+
+    @property
+    def code(self) -> str:
+        return digest_files([Path(inspect.getfile(type(self)))])
+
+    def needs(self, budget: Budget) -> set[Need]:
+        return {"prompts", "training"}
+
+    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None:
+        self.train.check(shapes)
+        if budget.ratio and not budget.flops:
+            raise UserError("A trained method's budget is --flops, as training would fill zeros in again.")
+        assert isinstance(shapes, Learner)
+        shapes.check_training()
+        if self.encoders_only and not isinstance(shapes, Encoders):
+            raise UserError(f"{self.kind} prunes BLIP, CLIP and SigLIP, but {shapes.checkpoint.name} is a chat model.")
+
+    def apply(self, context: Context, budget: Budget) -> None:
+        assert isinstance(context.model, Learner)
+        course = Course(context.model, context.meter)
+        train(context, course, self.train, "Training", self.train.steps(context.lessons))
