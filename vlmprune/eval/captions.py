@@ -8,6 +8,7 @@ from vlmprune.data.items import Source
 from vlmprune.eval.metrics import Metric
 from vlmprune.eval.ngrams import Words, bleu, cider, tokenise
 from vlmprune.eval.replies import Replying
+from vlmprune.eval.spice import spice
 from vlmprune.eval.subject import ABILITIES, Subject
 from vlmprune.eval.task import Outputs, TaskOptions
 from vlmprune.models.abilities import CAPTION_REQUEST, Captioner
@@ -34,4 +35,5 @@ class Captions(Replying):
     def score(self, outputs: Outputs) -> dict[str, Metric]:
         written = self.parse(outputs)
         references = [[tokenise(text) for text in texts] for texts in self.source.captions()]
-        return {"cider": cider(written, references), "bleu4": bleu(written, references)}
+        scores = {"cider": cider, "bleu4": bleu, "spice": spice}
+        return {name: metric for name, score in scores.items() if (metric := score(written, references))}
