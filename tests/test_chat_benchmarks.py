@@ -102,7 +102,7 @@ def test_mmbench(tmp_path):
     rows = [
         [7, "Pet?", "", "cat", "dog", "", "", "A"],
         [8, "Size?", "Look.", "S", "M", "L", "", "C"],
-        [1000007, "Pet?", "", "dog", "cat", "", "", "B"],
+        [1000007.0, "Pet?", "", "dog", "cat", "", "", "B"],
         [1000008, "Size?", "Look.", "M", "L", "S", "", "B"],
     ]
     large = base64.b64encode(encoded(picture(0, (300, 300)), "BMP")).decode()

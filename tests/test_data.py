@@ -78,6 +78,7 @@ def test_json_lines(tmp_path):
         (b"file_name,label\na.png,cat\na.png,dog", "two different labels"),
         (b"file_name,label\na.png,0\nb.png,10\nc.png,n/a", "numbers, except for 'n/a'"),
         (b"file_name,caption\n", "lists no images"),
+        (b"", "is empty"),
         ("file_name,caption\na.png,café".encode("cp1252"), "Save it as UTF-8"),
     ],
 )

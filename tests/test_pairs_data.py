@@ -7,6 +7,7 @@ import lookalikes
 import pytest
 from conftest import encoded, picture
 from test_data import save, with_rows
+from test_questions import build
 
 from vlmprune import UserError
 from vlmprune.data.images import check_images
@@ -69,6 +70,12 @@ def test_faulty_pairs_name_the_cause(text, message, tmp_path):
     (tmp_path / "pairs.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         check_images(open_source(tmp_path / "pairs.csv"))
+
+
+def test_open_questions_refuse_pairs(tmp_path):
+    (tmp_path / "pairs.csv").write_text("left,right,sentence,label\na.png,a.png,Cats.,1")
+    with pytest.raises(UserError, match="Use --task nlvr"):
+        build("vqa", open_source(tmp_path / "pairs.csv"))
 
 
 def test_the_edges_of_a_box_are_no_pair(tmp_path):

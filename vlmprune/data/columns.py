@@ -44,7 +44,8 @@ IMAGE_ROLES = ("image", "left", "right")
 
 def find_columns(names: Iterable[str], where: object) -> dict[str, str]:
     """The column that plays each role."""
-    names = list(names)
+    if not (names := list(names)):
+        raise UserError(f"{where} is empty. Name the columns, and list the images or questions.")
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(_plain(name), []).append(name)

@@ -1,5 +1,6 @@
 """Instruction data in LLaVA's format: a JSON list of conversations, each about one image or none."""
 
+import gc
 import json
 from itertools import count
 from pathlib import Path
@@ -17,7 +18,7 @@ FORM = '{"image": "a.jpg", "conversations": [{"from": "human", "value": "..."}, 
 
 def llava_instruct(folder: Path, split: str) -> Source | None:
     path = split_file(folder, split, train="llava_v1_5_mix665k.json")
-    return path and read_conversations(path)
+    return read_conversations(path) if path else None
 
 
 def read_conversations(path: Path) -> Source:
@@ -38,10 +39,15 @@ def read_conversations(path: Path) -> Source:
             raise UserError(f"{path}, record {number}: {reason}. Write it as: {FORM}") from error
 
     remedy = f"A .json file is a list of records such as {FORM}; a table with one object a line is a .jsonl file."
+    collecting = gc.isenabled()
+    gc.disable()  # it would search millions of new objects for cycles, again and again
     try:
         items = json.loads(read_text(path), object_hook=convert)
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not JSON ({error}). {remedy}") from error
+    finally:
+        if collecting:
+            gc.enable()
     if not isinstance(items, list) or not items:
         raise UserError(f"{path} holds no list of records. {remedy}")
     for number, item in enumerate(items, start=1):
@@ -52,7 +58,7 @@ def read_conversations(path: Path) -> Source:
 
 def _turns(turns: list[dict[str, str]]) -> tuple[Question, ...]:
     """As in LLaVA's training, a reply before the first question is left out; so is a last question without one."""
-    asks = [ASKS.get(turn["from"].lower()) for turn in turns]
+    asks = [ASKS.get(turn["from"].strip().lower()) for turn in turns]
     if None in asks:
         raise ValueError(f"a turn is from '{turns[asks.index(None)]['from']}', and not from 'human' or 'gpt'")
     start = int(asks[:1] == [False])

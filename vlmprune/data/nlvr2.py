@@ -22,7 +22,7 @@ _MARK = re.compile(rb'"identifier": *"(train|dev|test\d)-\d|(train|dev|test\d)-\
 def nlvr2(folder: Path, split: str) -> Source | None:
     present = {name: folder / file for name, files in FILES.items() for file in files[::-1] if is_nlvr2(folder / file)}
     path = pick_split(folder, split, present)
-    return path and read_nlvr2(path, folder)
+    return read_nlvr2(path, folder) if path else None
 
 
 def is_nlvr2(path: Path) -> bool:

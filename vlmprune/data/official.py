@@ -43,7 +43,7 @@ def _cifar(loader: str, subfolder: str, folder: Path, split: str) -> Source | No
 
 def _imagenet(folder: Path, split: str) -> Source | None:
     path = split_file(folder, split, test="val")
-    return path and read_folder(path)
+    return read_folder(path) if path else None
 
 
 def _flowers(folder: Path, split: str) -> Source | None:

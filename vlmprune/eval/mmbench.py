@@ -8,6 +8,7 @@ from vlmprune.core.definitions import TaskDefinition
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Question, Source
+from vlmprune.data.questions import whole_number
 from vlmprune.eval.metrics import Metric, percent
 from vlmprune.eval.replies import Replying
 from vlmprune.eval.scienceqa import INSTRUCTION, choice, decided, lettered, require_choices
@@ -25,12 +26,12 @@ class MMBench(Replying):
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
         require_choices(source)
-        if lacking := [question for question in source.answered() if not question.key.isdecimal()]:
+        if lacking := [question for question in source.answered() if whole_number(question.key) is None]:
             raise UserError(
                 f"{source.name}: '{lacking[0].text[:80]}' has no whole number in an 'index' column, which tells "
                 "MMBench's rotations. For other multiple choice, use --task choices."
             )
-        source, self.groups = source.sample_groups(options.limit, lambda _, question: int(question.key) % ROTATION)
+        source, self.groups = source.sample_groups(options.limit, lambda _, question: _original(question))
         self.questions = [_without_gaps(question) for question in source.answered()]
         texts = ["\n".join(filter(None, [q.hint, q.text, lettered(q)])) for q in self.questions]
         self.ask(source, texts, Decoding(INSTRUCTION, decided=decided), [q.right for q in self.questions], self.groups)
@@ -46,6 +47,11 @@ class MMBench(Replying):
             "accuracy_by_rotation": percent(hits, clusters=groups),
             "unparsed": percent(np.array([each is None for each in chosen]), clusters=groups),
         }
+
+
+def _original(question: Question) -> int:
+    """The index of the question that this is a rotation of. pandas may have written 7 as 7.0."""
+    return int(float(question.key)) % ROTATION
 
 
 def _without_gaps(question: Question) -> Question:

@@ -10,7 +10,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.items import Item, Question, Source
 from vlmprune.eval.metrics import Array, Metric, bootstrap, percent
-from vlmprune.eval.pope import truths
+from vlmprune.eval.pope import require_yes_or_no, truths
 from vlmprune.eval.replies import Replying
 from vlmprune.eval.subject import ABILITIES
 from vlmprune.eval.task import Outputs, TaskOptions
@@ -27,10 +27,11 @@ class MME(Replying):
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
-        truths(source)
+        require_yes_or_no(source)
         _require_pairs(source)
         source, self.pairs = source.sample_groups(options.limit, _pair)
-        questions, self.truths = source.answered(), truths(source)
+        questions = source.answered()
+        self.truths = truths(questions)
         self.categories = [question.category.replace(" ", "_") for question in questions]
         texts = [re.sub(r"\s*Please answer yes or no\.$", "", question.text) for question in questions]
         self.ask(

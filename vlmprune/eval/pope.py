@@ -8,7 +8,7 @@ import numpy as np
 from vlmprune.core.definitions import TaskDefinition
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import Protocol
-from vlmprune.data.items import Source, plain_name
+from vlmprune.data.items import Question, Source, plain_name
 from vlmprune.eval.metrics import Array, Metric, bootstrap, percent
 from vlmprune.eval.replies import Replying, commonest, image_numbers
 from vlmprune.eval.subject import ABILITIES
@@ -25,9 +25,10 @@ class Pope(Replying):
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
-        truths(source)
+        require_yes_or_no(source)
         source = source.sample_questions(options.limit)
-        questions, self.truths = source.answered(), truths(source)
+        questions = source.answered()
+        self.truths = truths(questions)
         texts = [question.text for question in questions]
         self.categories = [re.sub(r"\W+", "_", question.category) for question in questions]
         if 0 < self.categories.count("") < len(questions):
@@ -50,15 +51,18 @@ class Pope(Replying):
         return commonest(reply for reply in outputs["reply"] if not _is_plain(reply))
 
 
-def truths(source: Source) -> Array:
-    """Whether each question's answer is yes. Any answer but yes or no is refused."""
+def require_yes_or_no(source: Source) -> None:
     for question in source.answered():
         if {*map(plain_name, question.answers)} not in ({"yes"}, {"no"}):
             raise UserError(
                 f"{source.name}: '{question.text[:80]}' has the answer '{question.answers[0][:40]}'. "
                 "Give yes or no as every answer; for open questions, use --task vqa."
             )
-    return np.array([plain_name(question.answers[0]) == "yes" for question in source.answered()])
+
+
+def truths(questions: Sequence[Question]) -> Array:
+    """Whether each one's answer is yes."""
+    return np.array([plain_name(question.answers[0]) == "yes" for question in questions])
 
 
 def says_yes(reply: str) -> bool:

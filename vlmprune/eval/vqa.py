@@ -60,6 +60,8 @@ class VQA(Replying):
         )
 
     def check_questions(self, source: Source) -> None:
+        if any(item.read_right for item in source.items):
+            raise UserError(f"{source.name} has pairs of images, and this task would show only one. Use --task nlvr.")
         if not any(question.answers for questions in source.questions() for question in questions):
             raise UserError(
                 f"{source.name} has no answers. Add an 'answer' column to its table or metadata.csv. For VQAv2's "
