@@ -2,13 +2,15 @@
 
     python reproduce/compact_nlvr.py [FOLDER [STEPS]]
 
-Verdicts alone teach a new vision tower too slowly, so each patch must also name the thing in its cell. The head that
-does so is thrown away. A killed run resumes from runs/cache.
+From verdicts alone a new model stays at chance, so each patch must also name the thing in its cell, and each colour or
+shape word must count what it describes in each image. The heads that do so are thrown away. A killed run resumes.
 """
 
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +18,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from vlmprune.api.calibrating import counted
 from vlmprune.api.training import training
@@ -34,8 +37,9 @@ from vlmprune.pruning.training.data import Training
 from vlmprune.pruning.training.loop import train
 
 SEED, STEPS, PATCH = 0, 4000, 8
+MOST, UNSCORED = 3, -100  # the highest count, and what cross_entropy skips
 TOWER = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4}
-SCHEDULE = Schedule(batch=64, rate=1.5e-3, decay=0.05, warmup=0.05, checks=16)
+SCHEDULE = Schedule(batch=64, rate=1e-3, decay=0.05, warmup=0.05, checks=16)
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *scenes.WORDS]
 
 
@@ -70,22 +74,41 @@ class Endless(Training):
         return Drawn([*map(scenes.paint, pair)], puzzle.statement, [str(puzzle.true).lower()], pair=pair)
 
 
-class Naming(Course):
+class Helped(Course):
     def __init__(self, learner: Learner, meter: Meter) -> None:
         super().__init__(learner, meter)
-        self.head = nn.Linear(TOWER["hidden_size"], 1 + len(scenes.KINDS), device=learner.device)
+        self.names = nn.Linear(TOWER["hidden_size"], 1 + len(scenes.KINDS), device=learner.device)
+        self.counts = nn.Linear(TOWER["hidden_size"], 2 * (MOST + 1), device=learner.device)
 
     def loss(self, examples: Sequence[Example]) -> Tensor:
-        seen: list[Tensor] = []
-        with self.learner.model.vision_model.register_forward_hook(lambda *io: seen.append(io[2].last_hidden_state)):
+        model, states, drawn = self.learner.model, [], [each for each in examples if isinstance(each, Drawn)]
+        with ExitStack() as hooks:
+            for tower in (model.vision_model, model.text_encoder):
+                hooks.enter_context(tower.register_forward_hook(lambda *io: states.append(io[2].last_hidden_state)))
             verdicts = self.learner.loss(examples)
-        shown = [example.pair[side] for side in (0, 1) for example in examples if isinstance(example, Drawn)]
-        cells = torch.zeros(len(shown), *[scenes.SIDE // scenes.CELL] * 2, dtype=torch.long).numpy()
-        for row, thing in ((row, thing) for row, scene in enumerate(shown) for thing in scene):
-            kind = scenes.KINDS.index((thing.colour, thing.shape))
-            cells[row, thing.y // scenes.CELL, thing.x // scenes.CELL] = 1 + kind
-        patches = torch.from_numpy(cells.repeat(scenes.CELL // PATCH, 1).repeat(scenes.CELL // PATCH, 2)).flatten()
-        return verdicts + functional.cross_entropy(self.head(seen[0][:, 1:]).flatten(0, 1), patches.to(verdicts.device))
+        patches, words = (each[:, 1:] for each in states)
+        names = torch.tensor([patch_names(each.pair[side]) for side in (0, 1) for each in drawn])
+        counts = pad_sequence([torch.tensor(word_counts(each)) for each in drawn], True, UNSCORED)
+        counted = self.counts(words[:, : counts.shape[1]])
+        return (
+            verdicts
+            + functional.cross_entropy(self.names(patches).flatten(0, 1), names.flatten().to(verdicts.device))
+            + functional.cross_entropy(counted.view(-1, MOST + 1), counts.flatten().to(verdicts.device))
+        )
+
+
+def patch_names(scene: scenes.Scene) -> list[int]:
+    kinds = {(t.y // scenes.CELL, t.x // scenes.CELL): 1 + scenes.KINDS.index((t.colour, t.shape)) for t in scene}
+    cells = [corner // scenes.CELL for corner in range(0, scenes.SIDE, PATCH)]
+    return [kinds.get(cell, 0) for cell in product(cells, cells)]
+
+
+def word_counts(example: Drawn) -> list[list[int]]:
+    def count(scene: scenes.Scene, before: str, word: str) -> int:
+        found = sum(word == thing.colour or (before, word) == (thing.colour, thing.shape) for thing in scene)
+        return min(found, MOST) if word in (*scenes.COLOURS, *scenes.SHAPES) else UNSCORED
+
+    return [[count(scene, *words) for scene in example.pair] for words in pairwise(["", *example.text.split()])]
 
 
 def main(out: str = "checkpoints/compact-nlvr", steps: str | int = STEPS) -> None:
@@ -102,7 +125,7 @@ def main(out: str = "checkpoints/compact-nlvr", steps: str | int = STEPS) -> Non
         context = Context(model, [], pairs, runtime.batch_size, Cache(Path("runs/cache")), "")
         context.result = digest(digest_files([Path(__file__)]), runtime.digest, int(steps))
         context.training = Endless(**vars(lessons))
-        train(context, Naming(model, Meter.of(model, pairs, 8)), SCHEDULE, "Training", int(steps))
+        train(context, Helped(model, Meter.of(model, pairs, 8)), SCHEDULE, "Training", int(steps))
         model.save(Path(out))
 
 

@@ -36,7 +36,7 @@ profiles:
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 1024  # five tiles, so that the image is most of a prompt
-    ratios: [0.56]  # downscale can meet it, with 5 × 5 of a tile's 8 × 8 tokens
+    ratios: [0.575]  # downscale can meet it, with 5 × 5 of a tile's 8 × 8 tokens
     leave_out: [pdrop-trained]
     calibration: coco/calib
     samples: 4

@@ -26,6 +26,7 @@ ONE_SHOT = [name for name, recipe in map(find_recipe, builtin_recipes()) if any(
 SIGLIP = "google/siglip-base-patch16-224"
 TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8}
+ENCODERS = ["clip", "siglip", "retrieval", "captioning", "vqa", "nlvr"]
 COLOURS = ["blue", "green", "red"]
 
 
@@ -172,3 +173,29 @@ def captioned(tmp_path_factory):
     rows = [f"{index:02}.png,a {'big ' * (index % 4)}{COLOURS[index % 3]} {index}" for index in range(12)]
     (folder / "metadata.csv").write_text("\n".join(["file_name,caption", *rows]))
     return folder
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory, clip, siglip):
+    """By name, every model that UPop and MADTP prune."""
+    import tiny_blip
+
+    blips = {name: getattr(tiny_blip, name)(tmp_path_factory.mktemp(name)) for name in ENCODERS[2:]}
+    return {"clip": clip, "siglip": siglip} | blips
+
+
+@pytest.fixture(scope="session")
+def lessons(tmp_path_factory, captioned):
+    """For each of those, its task and a source to train on."""
+    folder = tmp_path_factory.mktemp("lessons")
+    for index in range(12):
+        picture(200 + index).save(folder / f"{index}.png")
+    questions = [f"{i}.png,What is {'the ' * (i % 3)}photo?,{COLOURS[i % 3]}" for i in range(12)]
+    (folder / "questions.csv").write_text("\n".join(["image,question,answer", *questions]))
+    pairs = [f"{i}.png,{(i + 5) % 12}.png,the left is {'big ' * (i % 3)}red,{i % 2 == 0}" for i in range(12)]
+    (folder / "pairs.csv").write_text("\n".join(["left,right,sentence,label", *pairs]))
+    return dict.fromkeys(["clip", "siglip", "retrieval"], ("retrieval", captioned)) | {
+        "captioning": ("captions", captioned),
+        "vqa": ("vqa", folder / "questions.csv"),
+        "nlvr": ("nlvr", folder / "pairs.csv"),
+    }

@@ -55,8 +55,11 @@ def test_a_models_layers_take_it_in_float32_alone():
     assert "mkldnn::_linear_pointwise" not in operators(layer, torch.bfloat16)
 
 
-def test_gradients_still_flow():
-    x, weight = torch.randn(3, 8), torch.randn(4, 8, requires_grad=True)
-    with kernels.computing(CPU, torch.float32):
-        functional.linear(x, weight).sum().backward()
-    torch.testing.assert_close(weight.grad, x.sum(0).expand(4, 8))
+@pytest.mark.parametrize("leading", [(3,), (2, 5)])
+def test_gradients_equal_pytorchs(leading):
+    tensors = [torch.randn(shape, requires_grad=True) for shape in [(*leading, 8), (4, 8), (4,)]]
+    ours, theirs = (
+        torch.autograd.grad(linear(*tensors).add_(1).square().sum(), tensors)
+        for linear in (kernels.linear, functional.linear)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-4)

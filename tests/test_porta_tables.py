@@ -36,7 +36,7 @@ def values(rows, metric):
 
 
 @pytest.mark.parametrize("table", defined("table"))
-def test_every_table_has_its_script_and_every_reported_row_has_one_of_ours(table):
+def test_every_table_has_its_script_and_every_row_of_porta_has_one_of_ours(table):
     assert f"vlmprune table {table} " in resource("reproduce", f"table{table}.sh").read_text()
     grid = find_grid(table)
     assert list(grid.profiles) == ["demo", "small", "paper"]
@@ -44,7 +44,9 @@ def test_every_table_has_its_script_and_every_reported_row_has_one_of_ours(table
     for profile in grid.profiles.values():
         assert {*profile.leave_out, *profile.settings, *grid.published.settings} <= names
     theirs = {(line.method, line.variant) for line in reported_sheet(grid).lines if line.method != "Dense"}
-    assert theirs and (grid.kind == "calibration" or theirs <= {variant.reported for variant in grid.variants()})
+    assert theirs
+    if grid.reported.file == "porta.csv" and grid.kind != "calibration":
+        assert theirs <= {variant.reported for variant in grid.variants()}
 
 
 def test_table_2_on_a_tiny_qwen(command, benchmarks, tmp_path):

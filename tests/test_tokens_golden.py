@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from vlmprune.baselines.dart import Dart, least_alike
 from vlmprune.baselines.visionzip import zipped
 from vlmprune.models.decoding import Span
-from vlmprune.models.thinning import ThinnedRows
+from vlmprune.models.thinning import NO_TARGET, ThinnedRows
 from vlmprune.models.tokens import Tile, TokenPolicy
 from vlmprune.pruning.method import Method
 
@@ -67,6 +67,20 @@ def test_prefill_and_decoding(llama, name, keep, in_pieces, monkeypatch):
     close(state, expected["prefill_hidden"][0, -1])
     for embedding, hidden in zip(inputs["decode_embeds"][0], expected["decode_hidden"][0], strict=True):
         close(rows.read([span(embedding[None])])[0], hidden)
+
+
+def test_pdrops_rule_in_training(llama):
+    """The vectors apply the first drop to the embeddings themselves, so layer 0 is made to pass them on."""
+    expected, (embeddings,) = golden("pdrop"), golden("tiny_llama")["inputs_embeds"]
+    llama.layers[0].forward, entering = lambda hidden, **_: hidden, []
+    llama.layers[1].register_forward_pre_hook(lambda _, args: entering.append(args[0][0]))
+    head, image, rest = embeddings.split([5, 64, 11])
+    rows = ThinnedRows.empty(llama, torch.device("cpu"), policy=shipped("pdrop", 0.5))
+    targets = expected["train.labels"].roll(-1, 1).clamp(min=NO_TARGET)
+    _, wanted = rows.study([Span.joined([span(head), span(image, True), span(rest)])], targets)
+    assert torch.equal(entering[0], embeddings[expected["train.source_index"]])
+    assert wanted.tolist() == [label for label in expected["train.out_labels"][0].tolist() if label >= 0]
+    assert rows.stages[0].ends == expected["train.out_position_ids"][0, -1] + 1
 
 
 @pytest.mark.parametrize(("case", "start", "size", "count"), [("select", 5, 64, 20), ("full", 35, 576, 132)])

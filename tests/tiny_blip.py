@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 import transformers
 
+from vlmprune.models.blip_nlvr import BlipForNlvr
+
 WORDS = "picture photo of what is the this how many big blue green red yes no dog cat two"
 LETTERS = [*string.ascii_lowercase, *string.digits]
 TOKENS = [
@@ -34,6 +36,10 @@ def vqa(folder):
     return _save(transformers.BlipForQuestionAnswering, folder)
 
 
+def nlvr(folder):
+    return _save(BlipForNlvr, folder, first_merging_layer=1)
+
+
 def original(folder):
     """A file as BLIP's pre-training writes it, for any of the three values of --arch. Returns the file."""
     folder, config = Path(folder), _config(width=64, heads=1)
@@ -44,17 +50,7 @@ def original(folder):
             state[key] = value if ".attention." in key else state.get(twin, value)
     state["text_decoder.cls.predictions.decoder.weight"] = state["text_encoder.embeddings.word_embeddings.weight"]
     state["text_encoder.embeddings.position_ids"] = torch.arange(64)[None]
-    for ours, theirs in {
-        "vision_model.embeddings.class_embedding": "visual_encoder.cls_token",
-        "vision_model.embeddings.position_embedding": "visual_encoder.pos_embed",
-        "vision_model.embeddings.patch_embedding": "visual_encoder.patch_embed.proj",
-        "vision_model.encoder.layers": "visual_encoder.blocks",
-        "vision_model.post_layernorm": "visual_encoder.norm",
-        "self_attn.projection": "attn.proj",
-        "self_attn": "attn",
-        "layer_norm": "norm",
-    }.items():
-        state = {key.replace(ours, theirs): value for key, value in state.items()}
+    state = renamed(state)
     for key, value in list(state.items()):
         if key.startswith(("visual_encoder.", "text_encoder.", "vision_proj.", "text_proj.")):
             state[key.replace(".", "_m.", 1)] = torch.zeros_like(value)
@@ -67,11 +63,13 @@ def original(folder):
     return folder / "blip.pth"
 
 
-def _config(width=32, heads=2):
+def _config(width=32, heads=2, **more):
     tower = {"hidden_size": width, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": heads}
     text = {"vocab_size": ENC + 1, "max_position_embeddings": 64, "bos_token_id": DEC, "sep_token_id": SEP}
     vision = {"image_size": 32, "patch_size": 8}
-    return transformers.BlipConfig(text_config=tower | text, vision_config=tower | vision, image_text_hidden_size=16)
+    return transformers.BlipConfig(
+        text_config=tower | text, vision_config=tower | vision, image_text_hidden_size=16, **more
+    )
 
 
 @torch.no_grad()
@@ -88,9 +86,25 @@ def _random(model, seed=0):
     return model
 
 
-def _save(architecture, folder):
-    _random(architecture(_config())).save_pretrained(folder)
+def _save(architecture, folder, **more):
+    _random(architecture(_config(**more))).save_pretrained(folder)
     tokenizer = transformers.BertTokenizer(vocab={token: index for index, token in enumerate(TOKENS)})
     images = transformers.BlipImageProcessor(size={"height": 32, "width": 32})
     transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
     return Path(folder)
+
+
+def renamed(state):
+    """With the vision tower's tensors named as in the original."""
+    for ours, theirs in {
+        "vision_model.embeddings.class_embedding": "visual_encoder.cls_token",
+        "vision_model.embeddings.position_embedding": "visual_encoder.pos_embed",
+        "vision_model.embeddings.patch_embedding": "visual_encoder.patch_embed.proj",
+        "vision_model.encoder.layers": "visual_encoder.blocks",
+        "vision_model.post_layernorm": "visual_encoder.norm",
+        "self_attn.projection": "attn.proj",
+        "self_attn": "attn",
+        "layer_norm": "norm",
+    }.items():
+        state = {key.replace(ours, theirs): value for key, value in state.items()}
+    return state

@@ -59,7 +59,7 @@ class _Run:
         if schedule.checkpointing:
             stack.enter_context(recomputing(blocks, model.precision))
         if self.shards:
-            stack.enter_context(sharded(self.harness, blocks, model.device))
+            self.together = self.harness = stack.enter_context(sharded(blocks, model.device))
         elif processes() > 1:
             self.together = self.team.prepare_model(self.harness, device_placement=False)
         weights, own = model.trained_parameters(), [each for each in course.parameters() if each.requires_grad]

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import copy
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,39 +38,37 @@ class Harness(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, work: Callable[[], Any]) -> Any:
-        return work()
+    def forward(self, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return work(*args, **kwargs)
 
 
 @contextmanager
-def sharded(harness: Harness, blocks: Sequence[nn.Module], device: torch.device) -> Iterator[None]:
-    """Each process holds only its part of the blocks, with FSDP. Afterwards the model is whole and plain again."""
+def sharded(blocks: Sequence[nn.Module], device: torch.device) -> Iterator[Harness]:
+    """Each process holds only its part of the blocks, with FSDP. Afterwards they are whole and plain again.
+
+    FSDP cannot be taken off a module, so it is put on a harness around each block.
+    """
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    plain = {
-        m: (type(m), {name: copy(x) if isinstance(x, dict) else x for name, x in vars(m).items()})
-        for m in harness.modules()
-    }
-    inside = {parameter for block in blocks for parameter in block.parameters()}
-    originals = {name: parameter for name, parameter in harness.named_parameters() if parameter in inside}
-    mesh, outside = init_device_mesh(device.type, (processes(),)), set(harness.parameters()) - inside
-    for block in blocks:
-        fully_shard(block, mesh=mesh)
-    fully_shard(harness, mesh=mesh, ignored_params=outside)
+    modules = [module for block in blocks for module in block.modules()]
+    originals = [(module, *named) for module in modules for named in module.named_parameters(recurse=False)]
+    harnesses = [Harness(block) for block in blocks]
+    root, mesh = Harness(nn.ModuleList(harnesses)), init_device_mesh(device.type, (processes(),))
+    for harness in (*harnesses, root):
+        fully_shard(harness, mesh=mesh)
     # The adapter holds views of the originals, so their memory is freed in place.
-    freed = [
-        (s, s.size()) for p in originals.values() if (s := p.untyped_storage()).resizable() and s.size() == p.nbytes
-    ]
+    storages = [(original.untyped_storage(), original.nbytes) for _, _, original in originals]
+    freed = [(storage, size) for storage, size in storages if storage.resizable() and storage.size() == size]
     for storage, _ in freed:
         storage.resize_(0)
-    yield
+    with _routed(blocks, harnesses):
+        yield root
     for storage, size in freed:
         storage.resize_(size)
-    for name, original in originals.items():
-        original.data.copy_(whole(harness.get_parameter(name)))
-    for module, (kind, attributes) in plain.items():
-        module.__class__, module.__dict__ = kind, attributes
+    for module, name, original in originals:
+        original.data.copy_(whole(module.get_parameter(name)))
+        setattr(module, name, original)
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -88,8 +85,7 @@ def like(tensor: Tensor, pattern: Any) -> Tensor:
     return distribute_tensor(tensor.to(pattern.device), pattern.device_mesh, pattern.placements)
 
 
-@contextmanager
-def recomputing(blocks: Sequence[nn.Module], precision: Callable[[], Any]) -> Iterator[None]:
+def recomputing(blocks: Sequence[nn.Module], precision: Callable[[], Any]) -> AbstractContextManager[None]:
     """Keep only each block's input for the backward pass, and run the block again there."""
 
     def again(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -99,11 +95,17 @@ def recomputing(blocks: Sequence[nn.Module], precision: Callable[[], Any]) -> It
 
         return checkpoint(run, *args, use_reentrant=False) if torch.is_grad_enabled() else forward(*args, **kwargs)
 
-    forwards = {block: block.forward for block in blocks}
-    for block, forward in forwards.items():
-        block.forward = partial(again, forward)
+    return _routed(blocks, [again] * len(blocks))
+
+
+@contextmanager
+def _routed(blocks: Sequence[nn.Module], routes: Sequence[Callable[..., Any]]) -> Iterator[None]:
+    """Each block calls its route with its own forward pass and the arguments."""
+    forwards = [block.forward for block in blocks]
+    for block, route, forward in zip(blocks, routes, forwards, strict=True):
+        block.forward = partial(route, forward)
     try:
         yield
     finally:
-        for block, forward in forwards.items():
+        for block, forward in zip(blocks, forwards, strict=True):
             block.forward = forward
