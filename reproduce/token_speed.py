@@ -7,24 +7,25 @@ One prompt, in float32. The methods take turns, and each time is the median of t
 
 import csv
 import sys
-import time
 from collections import defaultdict
+from dataclasses import replace
 from statistics import median
 
 import torch
 
 import vlmprune
+from vlmprune.core.protocol import STANDARD
 from vlmprune.core.registry import REGISTRY
-from vlmprune.data.images import decode
+from vlmprune.data.calibration import draw
+from vlmprune.data.items import Source
 from vlmprune.data.sources import open_source
 from vlmprune.eval.vqa import INSTRUCTION
 from vlmprune.models.chat import Chat
-from vlmprune.models.chat_base import ALL_TOKENS
 from vlmprune.models.decoding import greedy
-from vlmprune.models.tokens import TokenPolicy
-from vlmprune.pruning.cost import Meter
+from vlmprune.models.tokens import ALL_TOKENS, TokenPolicy
+from vlmprune.pruning.cost import ChatMeter
 from vlmprune.pruning.tokens import search
-from vlmprune.runner.timing import device_name
+from vlmprune.runner.timing import clock, device_name
 
 ROUNDS, REPLY_TOKENS = 7, 8
 QUESTION = f"Is there a person in the image?{INSTRUCTION}"
@@ -32,38 +33,37 @@ QUESTION = f"Is there a person in the image?{INSTRUCTION}"
 name, resolution = (*sys.argv[1:], None)[:2] if sys.argv[1:] else ("HuggingFaceTB/SmolVLM-256M-Instruct", "1024")
 model = vlmprune.load(str(name), resolution=int(resolution) if resolution else None)
 assert isinstance(model, Chat)
-image = decode(open_source("photos").items[0])
-meter = Meter(model, [image], [QUESTION])
-policies = [ALL_TOKENS, *(search(meter, TokenPolicy.read(each, each), 0.5)[0] for each in REGISTRY["token policy"])]
+pair = draw(Source("photo", [replace(open_source("photos").items[0], captions=(QUESTION,))]), 1, 0, STANDARD)
+(image,), meter = pair.images(model.image_size), ChatMeter(model, pair)
+named = [TokenPolicy.read(each, each) for each in REGISTRY["token policy"]]
+policies = [ALL_TOKENS, *(search(meter, each, 0.5).nearest() for each in named if each.for_chat)]
 seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
-
-
-def clock() -> float:
-    torch.get_device_module(model.device).synchronize(model.device)
-    return time.perf_counter()
 
 
 with torch.no_grad(), model.precision():
     sights = {}
     for policy in policies:
         model.follow(policy)
-        start = clock()
+        start = clock(model.device)
         (sights[policy],) = model.see(model.pictures([image]))
-        seconds[policy.name, "vision"].append(clock() - start)
+        seconds[policy.name, "vision"].append(clock(model.device) - start)
     for policy in policies * ROUNDS:
         model.follow(policy)
-        start, rows = clock(), model.image_rows()
+        start, rows = clock(model.device), model.image_rows()
         states = rows.read([model.prompt(sights[policy], QUESTION)])
-        middle = clock()
+        middle = clock(model.device)
         greedy(rows, states, model.model.lm_head, model.span, lambda reply: len(reply) == REPLY_TOKENS)
         seconds[policy.name, "prefill"].append(middle - start)
-        seconds[policy.name, "decode"].append((clock() - middle) / (REPLY_TOKENS - 1))  # the prefill gives one
+        seconds[policy.name, "decode"].append(
+            (clock(model.device) - middle) / (REPLY_TOKENS - 1)
+        )  # the prefill gives one
 
 writer = csv.writer(sys.stdout, lineterminator="\n")
 columns = "model,device,method,keep,prefill_gmacs,model_gmacs,vision_ms,prefill_ms,decode_ms_per_token"
 writer.writerow(columns.split(","))
 for policy in policies:
-    cost = meter.cost(policy)
+    model.follow(policy)
+    cost = meter.account()
     times = [1000 * median(seconds[policy.name, part]) for part in ("vision", "prefill", "decode")]
-    numbers = [policy.keep, cost.prefill_macs / 1e9, cost.model_macs / 1e9, *times]
+    numbers = [policy.keep, cost["prefill_macs"] / 1e9, cost["model_macs"] / 1e9, *times]
     writer.writerow([model.checkpoint.name, device_name(model.device), policy.name, *(f"{n:.4g}" for n in numbers)])

@@ -14,3 +14,8 @@ splits:
     rows: 443757
   test-dev:  # without answers, for `eval --submit`
     rows: 107394
+  demo:
+    same_as: imagenet1k/demo
+    question: What is this?
+    choices: false
+    note: The questions are not VQAv2's. Each of 20 labelled ImageNet photographs is asked about, and only its class name counts

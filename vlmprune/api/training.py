@@ -59,7 +59,7 @@ def _fingerprint(source: Source) -> str:
 
 
 def _by_score(task: Task, runtime: Runtime) -> Callable[[Learner], float]:
-    return lambda model: task.score(task.run(Subject("", lambda: model, runtime, Cache(None))))[task.headline].value
+    return lambda model: task.headline(task.run(Subject("", lambda: model, runtime, Cache(None))))
 
 
 def _by_loss(items: list[Item], size: int) -> Callable[[Learner], float]:

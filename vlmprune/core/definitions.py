@@ -24,6 +24,7 @@ class Split(Strict):
     captions: dict[str, str] = {}  # by file name, for a package's pictures
     same_as: str | None = None  # NAME/SPLIT, whose items it takes
     question: str | None = None  # asked of each of those, with class names for choices
+    choices: bool = True  # false: the question is open, and the class name is its answer
     note: str = ""  # a sentence for a table's caption, without its full stop
 
 

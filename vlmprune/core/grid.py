@@ -103,6 +103,11 @@ class Profile(Setup):
     val: str | None = None  # and select on, by the first task's score. None: a part of `train`
     steps: PositiveInt | None = None  # None: each recipe's epochs
 
+    @property
+    def lessons(self) -> dict[str, str]:
+        """The datasets for training, by the split that they stand for."""
+        return {split: name for split, name in {"train": self.train, "val": self.val}.items() if name}
+
     def is_papers_model(self, name: str) -> bool:
         """By its hub id, or as a folder or file named after it."""
         return not self.stand_in and name in (self.model, self.model.rpartition("/")[2])

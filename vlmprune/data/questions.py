@@ -37,15 +37,18 @@ def read_questions(rows: Sequence[Cells], where: object) -> list[tuple[Question,
 
 
 def ask_for_class(source: Source, text: str, choices: int = 4) -> Source:
-    """One question an image: its class among others drawn by seed. The right choice takes each place in turn."""
+    """One question an image: its class, among any other `choices` drawn by seed. It takes each place in turn."""
     assert source.classes is not None
     items = []
     for index, (item, label) in enumerate(zip(source.items, source.labels(), strict=True)):
-        name, right = source.classes[label], index % choices
-        drawn = (source.classes[other] for other in shuffled(len(source.classes), seed=index))
-        names = [other for other in dict.fromkeys(drawn) if other != name][: choices - 1]
-        names.insert(right, name)
-        items.append(replace(item, label=None, questions=(Question(text, (name,), tuple(names), right),)))
+        name = source.classes[label]
+        question = Question(text, (name,))
+        if choices:
+            drawn = (source.classes[other] for other in shuffled(len(source.classes), seed=index))
+            names = [other for other in dict.fromkeys(drawn) if other != name][: choices - 1]
+            names.insert(index % choices, name)
+            question = replace(question, choices=tuple(names), right=index % choices)
+        items.append(replace(item, label=None, questions=(question,)))
     return Source(source.name, items)
 
 

@@ -69,7 +69,8 @@ class Dataset:
     def on_disk(self, root: Path | None, whole: bool = False) -> Source | None:
         if self.split.same_as:
             source = self.labelled(Dataset.named(self.split.same_as).load(root))
-            return ask_for_class(source, self.split.question) if self.split.question else source
+            question = self.split.question
+            return ask_for_class(source, question, 4 * self.split.choices) if question else source
         if self.split.drawn:
             return scenes(self.split_name, self.split.rows or 0)
         if self.split.package:

@@ -32,8 +32,13 @@ class Captions(Replying):
     def parse(self, outputs: Outputs) -> list[Words]:
         return [tokenise(reply) for reply in outputs["reply"]]
 
+    def headline(self, outputs: Outputs) -> float:
+        return cider(self.parse(outputs), self._references()).value
+
+    def _references(self) -> list[list[Words]]:
+        return [[tokenise(text) for text in texts] for texts in self.source.captions()]
+
     def score(self, outputs: Outputs) -> dict[str, Metric]:
-        written = self.parse(outputs)
-        references = [[tokenise(text) for text in texts] for texts in self.source.captions()]
+        written, references = self.parse(outputs), self._references()
         scores = {"cider": cider, "bleu4": bleu, "spice": spice}
         return {name: metric for name, score in scores.items() if (metric := score(written, references))}

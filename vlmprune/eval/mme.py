@@ -25,6 +25,8 @@ class MME(Replying):
     needs = Answerer
     ability = ABILITIES[Answerer]
 
+    chief_metric = "total"
+
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)
         require_yes_or_no(source)

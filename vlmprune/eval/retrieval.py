@@ -18,7 +18,7 @@ DEPTHS = (1, 5, 10)
 
 
 class Retrieval(Task):
-    headline = "mean_recall"
+    chief_metric = "mean_recall"
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:
         super().__init__(definition, source, protocol, options)

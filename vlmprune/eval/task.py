@@ -32,7 +32,7 @@ class Task(ABC):
     needs: type[Adapter] | tuple[type[Adapter], ...] = DualEncoder
     ability = ABILITIES[DualEncoder]  # the same in words
     takes: tuple[str, ...] = ()  # which of the options that are lists
-    headline = "accuracy"  # the metric by which training chooses among its checkpoints
+    chief_metric = "accuracy"
     source: Source
     images: list[str]  # a digest of each
     texts: list[str]
@@ -61,6 +61,10 @@ class Task(ABC):
 
     @abstractmethod
     def score(self, outputs: Outputs) -> dict[str, Metric]: ...
+
+    def headline(self, outputs: Outputs) -> float:
+        """The one score by which training chooses among its checkpoints."""
+        return self.score(outputs)[self.chief_metric].value
 
     def measure(self, outputs: Outputs, dense: Outputs | None) -> dict[str, Metric]:
         """The scores and, given the dense model's outputs, fidelity to them."""

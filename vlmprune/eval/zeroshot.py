@@ -15,7 +15,7 @@ from vlmprune.eval.task import Outputs, Task, TaskOptions
 
 
 class ZeroShot(Task):
-    headline = "top1"
+    chief_metric = "top1"
     takes = ("classnames", "templates")
 
     def __init__(self, definition: TaskDefinition, source: Source, protocol: Protocol, options: TaskOptions) -> None:

@@ -92,7 +92,7 @@ class EncoderMeter(Meter):
         self.dense = self.macs()
 
     def macs(self) -> float:
-        return count_macs(self._infer)[0] / self.count
+        return count_macs(self.infer)[0] / self.count
 
     def by_sublayer(self, units: Sequence[Units]) -> list[float]:
         """What is executed from the start of each one's first matrix to the end of its last."""
@@ -105,7 +105,7 @@ class EncoderMeter(Meter):
             for each in units:
                 hooks.enter_context(each.inputs[0].register_forward_pre_hook(partial(note, each, -1)))
                 hooks.enter_context(each.output.register_forward_hook(partial(note, each, 1)))
-            self._infer()
+            self.infer()
         return [spent[each] / self.count for each in units]
 
     def account(self) -> Account:
@@ -123,7 +123,7 @@ class EncoderMeter(Meter):
             "tokens_by_tower": {name: [round(fmean(n), 1) for n in layers] for name, layers in towers.items()},
         }
 
-    def _infer(self) -> None:
+    def infer(self) -> None:
         with self.model.precision():
             for batch in self.batches:
                 self.model.infer(batch)

@@ -2,6 +2,7 @@
 
 from vlmprune.models.base import Adapter
 from vlmprune.pruning.method import Job
+from vlmprune.pruning.training.course import Schedule
 
 RUNTIME_BYTES = 1e9  # the libraries themselves, or the CUDA context
 
@@ -21,4 +22,16 @@ def plan_memory(job: Job, shapes: Adapter, samples: int) -> float:
                 # Gram matrices and factors of this block and the last, and the temporaries of one factorisation.
                 solver += 4 * sum(n * n for n in inputs) + 5 * max(inputs) ** 2
             peak = max(peak, hidden_states + activations + solver)
-    return 4 * (sum(parameter.numel() for parameter in shapes.model.parameters()) + peak) + RUNTIME_BYTES
+    weights = sum(parameter.numel() for parameter in shapes.model.parameters())
+    schedules = [step["train"] for step in job.method.describe() if "train" in step]
+    peak = max([peak, *(_training(shapes, Schedule(**each), job.runtime.batch_size, weights) for each in schedules)])
+    return 4 * (weights + peak) + RUNTIME_BYTES
+
+
+def _training(shapes: Adapter, schedule: Schedule, batch_size: int, weights: int) -> int:
+    """Gradients and AdamW's two moments, unsharded, and what the backward pass needs of each block."""
+    blocks = [(tower.tokens, block.layers) for tower in shapes.towers.values() for block in tower.blocks]
+    inputs = [tokens * layers[0].weight.shape[1] for tokens, layers in blocks]
+    inner = [tokens * sum(sum(layer.weight.shape) for layer in layers) for tokens, layers in blocks]
+    kept = sum(inputs) + 2 * max(inner) if schedule.checkpointing else sum(inner)
+    return 3 * weights + schedule.at_once(batch_size) * kept

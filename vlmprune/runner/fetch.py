@@ -23,6 +23,7 @@ def fetch(
         remedy = f"Or: get https://huggingface.co/{settings.model} into a folder so named, and pass it as --model."
         missing.append(str(error) if model or settings.arch else f"{error}\n{remedy}")
     pools = [Dataset.named(name, "calib") for name in (settings.calibration, *settings.more_draws.sources)]
+    pools += [Dataset.named(name, split) for split, name in settings.lessons.items()]
     for dataset in [*task_datasets(settings).values(), *pools]:
         try:
             say(f"{dataset}: {dataset.load(root, settings.whole_datasets).size:,} items ready")

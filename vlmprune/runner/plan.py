@@ -94,9 +94,10 @@ class Plan:
         self.lessons: dict[str, Dataset] = {}
         if any(cell.job.method.trains for cell in self.cells):
             if self.profile.train is None:
-                raise UserError(f"Table {self.table} has no training data, so it takes no method that trains.")
-            named = {"train": self.profile.train, "val": self.profile.val}
-            self.lessons = {split: Dataset.named(name, split) for split, name in named.items() if name}
+                raise UserError(
+                    f"This profile of Table {self.table} has no training data. Choose methods that do not train."
+                )
+            self.lessons = {split: Dataset.named(name, split) for split, name in self.profile.lessons.items()}
 
     def load(self) -> tuple[list[Cell], dict[str, Task]]:
         """Read and check the data: the cells with their calibration pairs, and the tasks."""

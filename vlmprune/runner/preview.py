@@ -5,7 +5,6 @@ import time
 import torch
 
 from vlmprune.core.definitions import find_task
-from vlmprune.data.calibration import draw
 from vlmprune.eval.task import Task
 from vlmprune.models.abilities import Matcher
 from vlmprune.models.kernels import linear
@@ -14,6 +13,7 @@ from vlmprune.pruning.method import Job
 from vlmprune.runner.plan import Plan
 
 EFFICIENCY = 0.75  # the share of a forward pass that its matrix products take
+UNKNOWN_EXAMPLES = 600_000  # in a training set of no fixed size: about as many as COCO's captions or LLaVA's mixture
 
 
 def dry_run(plan: Plan) -> str:
@@ -30,21 +30,22 @@ def dry_run(plan: Plan) -> str:
         "Data:",
     ]
     tasks: dict[str, Task] = {}
-    for name, dataset in [*plan.datasets.items(), *plan.pools.items()]:
+    for name, dataset in [*plan.datasets.items(), *plan.pools.items(), *plan.lessons.items()]:
         if (source := dataset.on_disk(plan.root, whole)) is None:
-            origin = f"from {dataset.split.hub}, about {dataset.split.gigabytes:g} GB unless fetched"
+            origin = f"from {dataset.split.hub}"
+            origin += f", about {dataset.split.gigabytes:g} GB unless fetched" * bool(dataset.split.gigabytes)
             lines.append(
                 f"  {dataset}: {origin if dataset.split.hub else 'missing; `vlmprune fetch` says how to get it'}"
             )
             continue
         if plan.datasets.get(name) is dataset:
             tasks[name] = plan.task(name, source)
-        else:
-            draw(source, max(each.samples for each in plan.draws if each.source == name), 0, plan.protocol)
+        elif plan.pools.get(name) is dataset:
+            plan.draw(source, max((each for each in plan.draws if each.source == name), key=lambda each: each.samples))
         lines.append(f"  {dataset}: {source.size:,} items on disk")
     memory = max(plan_memory(cell.job, shapes, cell.draw.samples if cell.draw else 0) for cell in plan.cells)
     copy = 4 * sum(layer.weight.numel() for layer in shapes.layers)
-    lines.append(f"Memory: {memory / 1e9:.1f} GB on the device, and {copy / 1e9:.1f} GB on the host for dense weights")
+    lines.append(f"Memory: {memory / 1e9:.1f} GB on the device, and {copy / 1e9:.1f} GB on the host for a copy")
     lines.append(f"Time: roughly {_seconds(plan, tasks) / 60:,.0f} min from an empty cache")
     return "\n".join(lines)
 
@@ -66,9 +67,9 @@ def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
             pairs = min((plan.protocol.rerank or find_task(name).rerank) * (images + texts), images * texts)
             scoring += vision * images + text * pairs
     calibrated = [(cell.job, cell.draw) for cell in plan.cells if cell.draw]
-    passes = sum(_passes(job, drawn.samples) for job, drawn in calibrated)
+    passes = sum(_passes(job, drawn.samples) + _training_passes(plan, job) for job, drawn in calibrated)
     probes = {
-        (str(job.method.describe()[0]["allocation"]), drawn): _probe_passes(plan, job, drawn.samples)
+        (str(job.method.describe()[0].get("allocation")), drawn): _probe_passes(plan, job, drawn.samples)
         for job, drawn in calibrated
     }
     pruning = (passes + sum(probes.values())) * (vision + text)
@@ -78,6 +79,13 @@ def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
 def _passes(job: Job, samples: int) -> float:
     needs = job.method.needs(job.budget)
     return samples * (3 if "gram" in needs else 1.5 if "moments" in needs else 0)
+
+
+def _training_passes(plan: Plan, job: Job) -> float:
+    """A backward pass costs two forward ones."""
+    schedules = [step["train"] for step in job.method.describe() if "train" in step]
+    examples = (plan.lessons["train"].split.rows or UNKNOWN_EXAMPLES) if schedules else 0
+    return 3 * sum((plan.profile.steps or 0) * each["batch"] or each["epochs"] * examples for each in schedules)
 
 
 def _probe_passes(plan: Plan, job: Job, samples: int) -> float:

@@ -45,16 +45,20 @@ def watching(device: torch.device) -> Iterator[dict[str, float]]:
     sampler = threading.Thread(target=sample)
     sampler.start()
     try:
-        torch.get_device_module(device).synchronize(device)
-        start = time.perf_counter()
+        start = clock(device)
         yield readings
-        torch.get_device_module(device).synchronize(device)
-        readings["seconds"] = time.perf_counter() - start
+        readings["seconds"] = clock(device) - start
     finally:
         finished.set()
         sampler.join()
     if device.type == "cuda":
         readings["gigabytes"] = torch.cuda.max_memory_allocated(device) / 1e9
+
+
+def clock(device: torch.device) -> float:
+    """Seconds, once the device has done what it was given."""
+    torch.get_device_module(device).synchronize(device)
+    return time.perf_counter()
 
 
 def device_name(device: torch.device) -> str:
