@@ -13,6 +13,7 @@ MODELS = [
     ("siglip", "transformers", "google/siglip-base-patch16-224"),
     ("open_clip", "open_clip", "open_clip:ViT-B-16-SigLIP/webli"),
     ("blip", "transformers, BLIP, LAVIS", "Salesforce/blip-vqa-base"),
+    ("blip (NLVR2)", "vlmprune, BLIP", "compact-nlvr"),
     ("idefics3", "transformers", "HuggingFaceTB/SmolVLM-256M-Instruct"),
     ("smolvlm", "transformers", "HuggingFaceTB/SmolVLM2-2.2B-Instruct"),
     ("qwen2_vl", "transformers", "Qwen/Qwen2-VL-2B-Instruct"),
