@@ -36,10 +36,11 @@ from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.data import Training
 from vlmprune.pruning.training.loop import train
 
-SEED, STEPS, PATCH = 0, 4000, 8
+SEED, STEPS, PATCH = 0, 2400, 8
 MOST, UNSCORED = 3, -100  # the highest count, and what cross_entropy skips
-TOWER = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 4, "num_attention_heads": 4}
-SCHEDULE = Schedule(batch=64, rate=1e-3, decay=0.05, warmup=0.05, checks=16)
+TOWER = {"hidden_size": 48, "intermediate_size": 192, "num_hidden_layers": 4, "num_attention_heads": 4}
+VISION_LAYERS = 12  # MADTP about halves the tokens in a layer at most, so it needs depth to remove 85% of the MACs
+SCHEDULE = Schedule(batch=64, rate=1e-3, decay=0.05, warmup=0.05, checks=12)
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *scenes.WORDS]
 
 
@@ -47,7 +48,7 @@ def write_untrained(folder: Path) -> None:
     text = {"vocab_size": len(TOKENS) + 2, "bos_token_id": len(TOKENS), "sep_token_id": TOKENS.index("[SEP]")}
     config = transformers.BlipConfig(
         text_config=TOWER | text | {"max_position_embeddings": 40},
-        vision_config=TOWER | {"image_size": scenes.SIDE, "patch_size": PATCH},
+        vision_config=TOWER | {"image_size": scenes.SIDE, "patch_size": PATCH, "num_hidden_layers": VISION_LAYERS},
         first_merging_layer=2,
         fine_tuning={"rate": 3e-4, "augment": False},  # a crop would change what is true
     )

@@ -25,6 +25,8 @@ profiles:
     batch_size: 32
     calibration: scenes/val
     samples: 256
+    settings:
+      madtp: {codes: 16}  # 100 would cost a seventh of so narrow a layer
     tasks: {scenes: 500}
   small:
     model: compact-nlvr
@@ -35,6 +37,8 @@ profiles:
     batch_size: 32
     calibration: scenes/val
     samples: 256
+    settings:
+      madtp: {codes: 16}  # 100 would cost a seventh of so narrow a layer
     tasks: {scenes: null}
   paper:
     model: model_base_nlvr.pth

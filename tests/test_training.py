@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from safetensors.torch import load_file
 
 import vlmprune
 from vlmprune import UserError
+from vlmprune.baselines.madtp import DynamicTokens
 from vlmprune.data.examples import hold_out, separate
 from vlmprune.data.sources import open_source
 from vlmprune.models.learner import Example
@@ -111,6 +113,36 @@ def test_the_best_checkpoint_on_the_validation_split_is_kept(run, lessons, monke
     assert [torch.equal(saved, each) for each in weights] == [False, True, False]
 
 
+def test_a_check_that_misses_the_budget_is_not_selected(run, monkeypatch):
+    scores, fits, weights = iter([3, 2, 1]), iter([False, True, True]), []
+
+    def scorer(*_):
+        return lambda model: (weights.append(model.policy_weights.codes.clone()), next(scores))[1]
+
+    monkeypatch.setattr("vlmprune.api.training._by_score", scorer)
+    monkeypatch.setattr("vlmprune.baselines.madtp.Guided.fits", lambda *_: next(fits))
+    run("nlvr", "madtp", settings={"train.checks": 3})
+    saved = load_file("out/token_policy.safetensors")["codes"]
+    assert [torch.equal(saved, each) for each in weights] == [False, True, False]
+
+
+def test_a_16_bit_checkpoint_keeps_its_training(encoders, captioned):
+    shutil.copytree(encoders["clip"], "half")
+    transformers.CLIPModel.from_pretrained(encoders["clip"], dtype=torch.bfloat16).save_pretrained("half")
+    vlmprune.prune("half", "finetune", "out", train=captioned, steps=2, settings={"train.batch": 4})
+    before, after = (transformers.CLIPModel.from_pretrained(name).visual_projection.weight for name in ("half", "out"))
+    assert (before.float() != after).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("name", ["vqa", "retrieval"])
+def test_madtp_is_scored_in_the_batches_that_it_was_counted_in(run, lessons, name, monkeypatch):
+    run(name, "madtp", steps=1)
+    thin, rows, (task, source) = DynamicTokens.thin, set(), lessons[name]
+    monkeypatch.setattr(DynamicTokens, "thin", lambda self, at: (rows.add(len(at.entering)), thin(self, at))[1])
+    vlmprune.evaluate("out", task, data=source)
+    assert rows == {4}
+
+
 def test_accumulation_changes_nothing(run):
     for size in (1, 4):
         run("vqa", "finetune", f"by-{size}", batch_size=size, settings={"train.checks": 1})
@@ -178,14 +210,17 @@ def test_a_killed_process_resumes_mid_epoch(command, encoders, lessons):
     assert_same_weights("whole", "out")
 
 
+def in_two_processes(order):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    saving = os.environ | {"VLMPRUNE_SAVE_SECONDS": "0"}
+    return json.loads(subprocess.check_output([*launcher, "--nproc-per-node=2", "-m", "vlmprune", *order], env=saving))
+
+
 @pytest.mark.parametrize(("method", "shard"), [("upop", False), ("upop", True), ("madtp", True)])
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
     more = ["--batch-size=2"] * (method == "madtp")  # its batches are dealt out whole
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     order = arguments(encoders, lessons, method, "two", f"--set=train.shard={shard}", "--json", *more)
-    saving = os.environ | {"VLMPRUNE_SAVE_SECONDS": "0"}
-    output = subprocess.check_output([*launcher, "--nproc-per-node=2", "-m", "vlmprune", *order], env=saving)
-    assert json.loads(output)["training"]["processes"] == 2
+    assert in_two_processes(order)["training"]["processes"] == 2
     assert command(*arguments(encoders, lessons, method, "one", *more))[0] == 0
     assert_same_weights("one", "two", 2e-4)
     for one, two in zip(log("one"), log("two"), strict=True):
@@ -227,7 +262,7 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
     torch.testing.assert_close(2 * model.loss([talk, alone]) - model.loss([alone]), expected, rtol=0, atol=1e-4)
 
 
-def test_pdrop_is_trained_on_instruction_data(tmp_path, monkeypatch):
+def test_pdrop_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch):
     monkeypatch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
     dense, records = tiny_chat.qwen2(tmp_path / "qwen"), []
     for index in range(8):
@@ -236,12 +271,24 @@ def test_pdrop_is_trained_on_instruction_data(tmp_path, monkeypatch):
         turns = [{"from": ("human", "gpt")[at % 2], "value": text} for at, text in enumerate(said)]
         records.append({"id": index, "conversations": turns} | ({"image": f"{index}.png"} if index else {}))
     Path("mix.json").write_text(json.dumps(records))
-    settings = QUICK | {"train.checkpointing": True, "policy.stages": 4}
-    record = vlmprune.prune(
-        dense, "pdrop-trained", "out", flops=0.3, train="mix.json", steps=8, settings=settings, resolution=224
+    order = [
+        "prune",
+        dense,
+        "--method=pdrop-trained",
+        "--flops=.3",
+        "--train=mix.json",
+        "--steps=8",
+        "--resolution=224",
+    ]
+    order += ["--set=train.batch=4", "--set=train.rate=0.001", "--set=train.checks=1", "--device=cpu", "--json"]
+    record = in_two_processes([*order, "--out=out", "--set=train.checkpointing=true", "--set=train.shard=true"])
+    assert command(*order, "--out=one")[0] == 0
+    assert [float(row["loss"]) for row in log("out")] == pytest.approx(
+        [float(row["loss"]) for row in log("one")], abs=1e-3
     )
     before, after = (vlmprune.load(folder) for folder in (dense, "out"))
     assert record["achieved"] == pytest.approx(0.3, abs=0.014) and after.policy.name == "pdrop"
+    assert after.checkpoint.resolution == 224
     assert float(log("out")[-1]["loss"]) < float(log("out")[0]["loss"])
     for name, tower in after.towers.items():
         assert torch.equal(tower.layers[0].weight, before.towers[name].layers[0].weight) == (name == "vision")

@@ -32,14 +32,14 @@ def calibration(
     return pairs
 
 
-def counted_source(calib: str | Path | None, task: str | None) -> Source:
+def counted_source(calib: str | Path | None, task: str | None, split: str) -> Source:
     """Where MACs are counted, unless the method has training data and no --calib."""
     if task is None:
         return open_source(calib or USUAL_SOURCE, "calib")
     definition = find_task(task)
     if (where := calib or definition.dataset) is None:
         raise UserError(f"The task '{task}' has no data of its own. Give --calib: a folder, a table or a dataset.")
-    return open_source(where, dataset=definition.dataset)
+    return open_source(where, split, definition.dataset)
 
 
 def counted(shapes: Adapter, source: Source, task: str | None, samples: int | None, seed: int) -> Calibration:

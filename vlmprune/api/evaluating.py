@@ -1,7 +1,7 @@
 """Load a model, and score it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -81,7 +81,10 @@ def evaluate(
     models = [model] if against is None else [model, against]
     has_file = any(Path(each).is_file() for each in models)
     checkpoints = [locate(each, arch if Path(each).is_file() or not has_file else None, resolution) for each in models]
+    checkpoints = [replace(each, resolution=checkpoints[0].resolution) for each in checkpoints]
     shapes = [skeleton(each) for each in checkpoints]
+    if shapes[0].depends_on_batch and batch_size is None:
+        runtime = replace(runtime, batch_size=checkpoints[0].fitted_at.get("batch_size", runtime.batch_size))
     Task.check(definition, shapes[0])
     if len({each.dense_parameters for each in shapes}) > 1:
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")

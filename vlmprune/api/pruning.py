@@ -24,7 +24,7 @@ from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import Runtime, load_model, skeleton
 from vlmprune.pruning.method import Job, Method, Pruned, Pruner
-from vlmprune.pruning.training.team import join, processes
+from vlmprune.pruning.training.team import leads, processes
 
 
 def prune(
@@ -83,10 +83,10 @@ def prune(
     if recipe.trains:
         sources = training_sources(train, val, task)
         job = replace(job, training=training(shapes, sources, task, runtime, steps))
-        source = counted_source(calib, task) if calib else sources[0]
+        source = counted_source(calib, task, "calib") if calib else sources[0]
         job = replace(job, calibration=counted(shapes, source, task, samples, seed))
     elif job.counts_macs:
-        job = replace(job, calibration=counted(shapes, counted_source(calib, task), task, samples, seed))
+        job = replace(job, calibration=counted(shapes, counted_source(calib, task, "test"), task, samples, seed))
     elif recipe.reads_data(budget):
         pairs = calibration(rules, calib, samples, seed, notes)
         job = replace(job, calibration=pairs)
@@ -103,7 +103,7 @@ def prune(
         say(f"{out} already holds this result.")
         return earlier
     work = out.with_name(f"{out.name}.partial")
-    if processes() > 1 and not join(runtime.device).is_main_process:
+    if not leads(runtime.device):
         return describe(job, *_run(job, work), protocol, notes)
     try:
         with FileLock(make_folder(work) / "vlmprune.lock", timeout=0):

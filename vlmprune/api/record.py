@@ -42,7 +42,9 @@ def describe(job: Job, adapter: Adapter, pruned: Pruned, protocol: str, notes: l
         "training": job.training
         and {"source": job.training.name, "examples": len(job.training.items), "validation": job.training.validation}
         | {"fingerprint": job.training.fingerprint, "steps": len(pruned.log), "processes": processes()},
-        "batch_size": job.runtime.batch_size,
+        "fitted_at": {"resolution": job.checkpoint.resolution, "batch_size": job.runtime.batch_size}
+        if pruned.costs
+        else job.checkpoint.fitted_at or None,
         "device": job.runtime.device.type,
         "dtype": job.runtime.dtype,
         "notes": notes + pruned.notes,

@@ -43,7 +43,12 @@ def training(
     (source, held), data, instruction = sources, shapes.habits.data, ""
     items = separate(source, data)
     if task:
-        built = Task.build(find_task(task), held, STANDARD, TaskOptions(limit=VALIDATED))
+        try:
+            built = Task.build(find_task(task), held, STANDARD, TaskOptions(limit=VALIDATED))
+        except UserError as error:
+            raise UserError(
+                f"{error}\nCheckpoints are compared by {task} on {held.name}; --val gives other items."
+            ) from error
         validate, checked = _by_score(built, runtime), built.fingerprint
         instruction = built.decoding.instruction if isinstance(built, Replying) and data == "conversations" else ""
     else:

@@ -17,7 +17,7 @@ from vlmprune.models.encoding import Attended, Attention, Flow
 from vlmprune.models.learner import Example
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import Meter
+from vlmprune.pruning.cost import Meter, meets
 from vlmprune.pruning.tokens import Attempts, check_untouched
 from vlmprune.pruning.training.course import Course, spaced
 from vlmprune.pruning.training.loop import train
@@ -155,6 +155,9 @@ class Guided(Course):
     def macs(self) -> float:
         return self.meter.macs()
 
+    def fits(self, macs: float) -> bool:
+        return meets(1 - macs / self.meter.dense, self.ratio)
+
     def at(self, temperature: Tensor | float) -> TokenPolicy:
         return self.learner.policy.model_copy(update={"temperature": float(temperature)})
 
@@ -166,8 +169,11 @@ class Guided(Course):
             return attempts.excess(self.at(math.exp(log)))
 
         near = far = math.log(self.temperature)
-        while excess(near) * excess(far) > 0 and math.log(COLDEST) <= far <= math.log(HOTTEST):
-            near, far, step = far, far + math.copysign(step, excess(far)), 2 * step
+        while excess(near) * excess(far) > 0:
+            further = min(max(far + math.copysign(step, excess(far)), math.log(COLDEST)), math.log(HOTTEST))
+            if further == far:
+                break
+            near, far, step = far, further, 2 * step
         attempts.close_in(excess, near, far, precision=1e-4)
         best: Any = attempts.within_tolerance() if strict else attempts.nearest()
         return float(best.temperature)

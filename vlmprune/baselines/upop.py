@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vlmprune.core.budget import Budget
 from vlmprune.core.errors import UserError
+from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.encoders import Encoders
 from vlmprune.models.structure import Masks
 from vlmprune.pruning.context import Context
@@ -94,6 +95,11 @@ class UPop(Trained):
 
     kind: ClassVar[str] = "upop"
     encoders_only: ClassVar[bool] = True
+
+    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None:
+        super().check(shapes, layers, budget)
+        if shapes.depends_on_batch:
+            raise UserError(f"upop needs fixed token counts, but {shapes.checkpoint.name} varies them. Run upop first.")
 
     def apply(self, context: Context, budget: Budget) -> None:
         model, meter, steps = context.model, context.meter, self.train.steps(context.lessons)

@@ -40,7 +40,7 @@ def prune(
     val: Annotated[str | None, Option(metavar="SOURCE", help="What to select on. Default: part of --train.")] = None,
     steps: Annotated[int | None, Option(help="Optimiser steps in all. Default: the recipe's epochs.")] = None,
     samples: Annotated[int | None, Option(help="Pairs to calibrate on (128), or to count MACs on.")] = None,
-    seed: Annotated[int, Option(help="Chooses the calibration pairs.")] = 0,
+    seed: Annotated[int, Option(help="Chooses the calibration pairs, and the order of training.")] = 0,
     towers: Annotated[str | None, Option(metavar="A,B", help="Such as vision. Default: all.")] = None,
     layers: Annotated[str | None, Option(metavar="A,B", help="attention, cross-attention, mlp. Default: all.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the recipe.")] = None,
@@ -107,7 +107,7 @@ def _costs(record: dict[str, Any]) -> Iterator[str]:
         towers = {"tokens": (dense["tokens_by_layer"], pruned["tokens_by_layer"])}
     else:
         amounts = {
-            "model_macs": f"inference, in batches of {record['batch_size']}",
+            "model_macs": f"inference, in batches of {record['fitted_at']['batch_size']}",
             "paper_macs": "as the papers count",
         }
         towers = {

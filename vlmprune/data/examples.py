@@ -40,7 +40,7 @@ def with_verdicts(source: Source) -> Source:
 
 
 def hold_out(source: Source) -> tuple[Source, Source]:
-    """The items to train on, and those to select on. An image's captions or questions stay together."""
+    """The items to train on, and those to select on. No item is divided."""
     source = source.with_captions_joined() if source.captioned and not source.questioned else source
     if len(source.items) < 2:
         raise UserError(f"{source.name} is too small to hold some of it out. Give more, or --val.")

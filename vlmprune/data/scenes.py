@@ -24,6 +24,7 @@ COLOURS = {
     "white": (235, 235, 235),
 }
 SHAPES = ("square", "ring", "cross")
+SIDES = ("left", "right")
 KINDS = list(product(COLOURS, SHAPES))
 GRAMMAR = ("both", "images", "have", "a", "only", "one", "image", "has", "neither", "the", "left", "right", "and")
 WORDS = (*GRAMMAR, "more", "shapes", "than", *COLOURS, *SHAPES)
@@ -107,8 +108,9 @@ def _forms(left: Scene, right: Scene) -> Iterator[list[tuple[str, bool]]]:
     yield [(f"neither image has a {name}", not (a or b)) for name, (a, b) in has.items()]
     yield [(f"only one image has a {name}", a != b) for name, (a, b) in has.items()]
     yield [
-        (f"the left image has a {first} and the right image has a {second}", has[first][0] and has[second][1])
-        for first, second in product(has, repeat=2)
+        (f"the {SIDES[one]} image has a {x} and the {SIDES[other]} image has a {y}", has[x][one] and has[y][other])
+        for one, other in ((0, 1), (1, 0))
+        for x, y in product(has, repeat=2)
     ]
     lead = {c: sum(thing.colour == c for thing in left) - sum(thing.colour == c for thing in right) for c in COLOURS}
     yield [

@@ -71,7 +71,8 @@ class Subject:
 
         def embed(part: slice) -> Arrays:
             chunk, model = distinct[part], self._able(DualEncoder)
-            return {"value": _joined([model.embed_texts(chunk[at : at + size]) for at in range(0, len(chunk), size)])}
+            step = self._texts_at_once
+            return {"value": _joined([model.embed_texts(chunk[at : at + step]) for at in range(0, len(chunk), step)])}
 
         row = {text: index for index, text in enumerate(distinct)}
         chunks = self._in_chunks(embed, distinct, self._parts(len(distinct), size), "text", f"{title}: texts")
@@ -83,9 +84,10 @@ class Subject:
         """The logit of each image with each of its `texts`, image after image."""
 
         def match(part: slice) -> Arrays:
-            model, size = self._able(Matcher), 4 * self.runtime.batch_size
-            pairs = zip(self._pixels(items[part], digests[part], view), texts[part], strict=True)
-            return {"value": _joined([model.match(pixels, own, size).float() for pixels, own in pairs])}
+            model, size = self._able(Matcher), self.runtime.batch_size
+            pixels, own = self._pixels(items[part], digests[part], view), texts[part]
+            batches = (slice(start, start + size) for start in range(0, len(own), size))
+            return {"value": _joined([model.match_each(pixels[b], own[b], self._texts_at_once) for b in batches])}
 
         groups = list(zip(digests, texts, strict=True))
         return _values(self._in_chunks(match, groups, self._parts(len(items)), ["match", view], f"{title}: pairs"))
@@ -135,6 +137,10 @@ class Subject:
 
         names = list(zip(digests, statements, strict=True))
         return _unpacked(self._in_chunks(judge, names, self._parts(len(items)), "judge", f"{title}: pairs"))
+
+    @property
+    def _texts_at_once(self) -> int:
+        return self.runtime.batch_size * (1 if self.model.depends_on_batch else 4)
 
     def _able(self, kind: type) -> Any:
         if not isinstance(self.model, kind):

@@ -42,7 +42,7 @@ class Answerer(Adapter):
 
     @abstractmethod
     def answer(self, requests: Sequence[Request], decoding: Decoding, batch_size: int = 8) -> list[Reply]:
-        """A reply to every question, in order. They depend neither on `batch_size` nor on the other requests."""
+        """A reply to every question, in order. Unless it `depends_on_batch`, the batches make no difference."""
 
 
 class Captioner(Adapter):
@@ -67,5 +67,9 @@ class Matcher(DualEncoder):
     """A dual encoder that can also read an image and a text together, to re-rank."""
 
     @abstractmethod
+    def match_each(self, pixels: Tensor, texts: Sequence[list[str]], batch_size: int = 32) -> Tensor:
+        """For a batch of images from `resize`, the logit with which each of an image's texts matches it, in one row."""
+
     def match(self, pixels: Tensor, texts: list[str], batch_size: int = 32) -> Tensor:
-        """For one image from `resize`, each text's logit of matching it."""
+        """The same for one image."""
+        return self.match_each(pixels[None], [texts], batch_size)

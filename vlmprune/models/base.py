@@ -104,6 +104,11 @@ class Adapter(ABC):
         """A digest of the source of the token policy that it follows, or "" if it reads every token."""
         return ""
 
+    @property
+    def depends_on_batch(self) -> bool:
+        """Whether an item's outputs depend on the others read with it. If so, all its batches are of one size."""
+        return False
+
     def all_tokens(self) -> AbstractContextManager[object]:
         """Set its token policy aside for a while."""
         return nullcontext()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -124,14 +125,21 @@ class Blip(Encoders):
         flow = self._thin("text", Flow(encoder.embeddings(ids), real), memory=memory)
         return Memory(flow.hidden, flow.real)
 
-    def _read_with(self, image: Tensor, texts: list[str], batch_size: int) -> list[Tensor]:
-        """The text encoder's output for each text, without padding. `image` is one row of `_see`."""
-        memory, rows = Memory(image[None], reused=True), self._ids(texts, self.enc_token)
-        states: dict[int, Tensor] = {}
-        for batch in by_length(rows, batch_size):
-            read = self._read(*self._pad([rows[index] for index in batch]), memory)
-            assert read.real is not None
-            states |= {index: state[real] for index, state, real in zip(batch, read.states, read.real, strict=True)}
+    def _read_with(self, images: Tensor, texts: Sequence[list[str]], batch_size: int) -> list[Tensor]:
+        """The text encoder's output, without padding, for each text of each row of `_see`.
+
+        An image's texts share its keys and values, unless batches must be full.
+        """
+        owners = [image for image, own in enumerate(texts) for _ in own]
+        rows, states = self._ids([text for own in texts for text in own], self.enc_token), dict[int, Tensor]()
+        runs = groupby(range(len(rows)), lambda index: 0 if self.depends_on_batch else owners[index])
+        for image, run in ((image, list(run)) for image, run in runs):
+            shared = Memory(images[image, None], reused=True)
+            for batch in ([run[at] for at in each] for each in by_length([rows[index] for index in run], batch_size)):
+                memory = Memory(images[[owners[index] for index in batch]]) if self.depends_on_batch else shared
+                read = self._read(*self._pad([rows[index] for index in batch]), memory)
+                assert read.real is not None
+                states |= {index: state[real] for index, state, real in zip(batch, read.states, read.real, strict=True)}
         return [states[index] for index in range(len(rows))]
 
     def _ids(self, texts: Sequence[str], first: int | None, limit: int = TOKENS) -> list[list[int]]:

@@ -22,13 +22,12 @@ class BlipRetrieval(Blip, Matcher):
     habits = Habits(data="captions", rate=1e-5, contrastive=True)
 
     @torch.no_grad()
-    def match(self, pixels: Tensor, texts: list[str], batch_size: int = 32) -> Tensor:
-        if not texts:
+    def match_each(self, pixels: Tensor, texts: Sequence[list[str]], batch_size: int = 32) -> Tensor:
+        if not any(texts):
             return torch.empty(0, device=self.device)
         with self.precision():
-            states = self._read_with(
-                self._see(pixels[None])[0], [clean_caption(text, CAPTION_WORDS) for text in texts], batch_size
-            )
+            cleaned = [[clean_caption(text, CAPTION_WORDS) for text in own] for own in texts]
+            states = self._read_with(self._see(pixels), cleaned, batch_size)
             return self.model.itm_head(torch.stack([state[0] for state in states]))[:, 1].float()
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:

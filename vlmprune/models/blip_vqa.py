@@ -100,11 +100,8 @@ class BlipVqa(Blip, Answerer):
         images = [request.image for request in requests if request.image is not None]
         if len(images) < len(requests):
             raise UserError(f"{self.checkpoint.name} answers only questions about an image. Use a chat model.")
-        return [
-            state
-            for request, image in zip(requests, self._see(self._pixels(images)), strict=True)
-            for state in self._read_with(image, [clean_question(text) for text in request.questions], batch_size)
-        ]
+        questions = [[clean_question(text) for text in request.questions] for request in requests]
+        return self._read_with(self._see(self._pixels(images)), questions, batch_size)
 
     def _reply(self, questions: list[Tensor], decoding: Decoding, options: list[list[int]]) -> list[Reply]:
         real = pad_sequence([state.new_ones(len(state), dtype=torch.bool) for state in questions], batch_first=True)

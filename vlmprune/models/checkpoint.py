@@ -46,6 +46,11 @@ class Checkpoint:
                 return found
         raise UserError(f"{self.repo or self.folder} holds no weights. Expected {' or '.join(patterns)}.")
 
+    @property
+    def fitted_at(self) -> dict[str, Any]:
+        """The `resolution` and `batch_size` at which it was trained or its MAC budget was met, if it was."""
+        return {} if self.file else read_json(self.folder / RECORD).get("fitted_at") or {}
+
     @cached_property
     def digest(self) -> str:
         """Covers the hub's commit, or else the files' content."""
@@ -61,7 +66,8 @@ def locate(model: str | Path, arch: str | None = None, resolution: int | None = 
     """Find a hub id, a folder, a shipped model, `open_clip:NAME/TAG`, or a weights file of the architecture `arch`."""
     if resolution is not None and not MIN_RESOLUTION <= resolution <= MAX_RESOLUTION:
         raise UserError(f"--resolution is in pixels, from {MIN_RESOLUTION} to {MAX_RESOLUTION}, not {resolution}.")
-    return replace(_find(model, arch), resolution=resolution)
+    found = _find(model, arch)
+    return replace(found, resolution=resolution or found.fitted_at.get("resolution"))
 
 
 def _find(model: str | Path, arch: str | None) -> Checkpoint:

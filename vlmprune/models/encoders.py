@@ -45,6 +45,10 @@ class Encoders(Learner):
         """The towers in which tokens can be dropped."""
         return [name for name in ("vision", "text") if name in self.towers]
 
+    @property
+    def depends_on_batch(self) -> bool:
+        return self.policy.thins
+
     def check_policy(self, policy: TokenPolicy) -> None:
         if not policy.for_encoders:
             name = self.checkpoint.name

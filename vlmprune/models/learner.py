@@ -89,9 +89,14 @@ class Learner(Pretrained):
         sublayers = self._sublayers().items()
         return [each for tower, parts in sublayers for each in find_units(model or self.model, tower, *parts)]
 
+    def keep_float32(self) -> None:
+        """Save it so from now on: a checkpoint's 16 bits would round most of a fine-tuning away."""
+        self.stored = dict.fromkeys(self.stored, torch.float32)
+
     def slice(self, masks: Masks) -> None:
         before = self.parameter_count
         masks.slice()
+        self.keep_float32()
         self._sliced_away += before - self.parameter_count
         self.towers = self._find_towers()
 

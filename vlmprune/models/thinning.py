@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import pairwise
+from operator import call
 
 import torch
 from torch import Tensor
@@ -101,30 +103,35 @@ class ThinnedRows(Rows):
     def _thin(self, tokens: Tokens, last_input: Tensor) -> Tokens:
         sizes = tokens.visual.sum(1).tolist()
         for drop, (start, end) in enumerate(pairwise(self._bounds), start=1):
-            kept = tokens.real & ~tokens.visual
-            for row, real in enumerate(tokens.real):
-                at = real.nonzero()[:, 0]
-                scored = tokens.targets[row, at] != NO_TARGET
-                prompt = Prompt(
-                    decoder=self.decoder,
-                    layer=start,
-                    hidden=tokens.hidden[row, at],
-                    positions=tokens.positions[row, at],
-                    image=tokens.visual[row, at].nonzero()[:, 0],
-                    image_size=sizes[row],
-                    drop=drop,
-                    keys=torch.empty(0) if self.cache is None else self.cache.layers[start - 1].keys[row][:, at],
-                    last_input=last_input[row],
-                    asking=(scored & ~scored.roll(1)).nonzero()[:, 0].tolist() or [len(at) - 1],
-                )
-                with torch.no_grad():
-                    kept[row, at[self.policy.select(prompt)]] = True
+            gathered = getattr(self.decoder.layers[start], "gathered", call)  # a sharded layer's weights may be read
+            with torch.no_grad():
+                kept = gathered(partial(self._kept, tokens, last_input, sizes, drop, start))
             tokens = tokens.only(kept)
             if self.policy.renumbers and tokens.positions.ndim == 2:  # time, height and width cannot be renumbered
                 tokens = replace(tokens, positions=tokens.real.cumsum(1) - 1)
             self.stages.append(Stage(tokens.real, tokens.last(tokens.positions).view(len(kept), -1).amax(1) + 1))
             tokens, last_input = self._run(tokens, tokens.real, start, end)
         return tokens
+
+    def _kept(self, tokens: Tokens, last_input: Tensor, sizes: list[int], drop: int, layer: int) -> Tensor:
+        kept = tokens.real & ~tokens.visual
+        for row, real in enumerate(tokens.real):
+            at = real.nonzero()[:, 0]
+            scored = tokens.targets[row, at] != NO_TARGET
+            prompt = Prompt(
+                decoder=self.decoder,
+                layer=layer,
+                hidden=tokens.hidden[row, at],
+                positions=tokens.positions[row, at],
+                image=tokens.visual[row, at].nonzero()[:, 0],
+                image_size=sizes[row],
+                drop=drop,
+                keys=torch.empty(0) if self.cache is None else self.cache.layers[layer - 1].keys[row][:, at],
+                last_input=last_input[row],
+                asking=(scored & ~scored.roll(1)).nonzero()[:, 0].tolist() or [len(at) - 1],
+            )
+            kept[row, at[self.policy.select(prompt)]] = True
+        return kept
 
     def _go_on(self, tokens: Tokens, starts: Tensor) -> Tokens:
         """Each stage numbers the new tokens from its own end on."""

@@ -26,6 +26,10 @@ TRACED_BATCHES = 4
 Account = dict[str, Any]
 
 
+def meets(removed: float, ratio: float) -> bool:
+    return abs(removed - ratio) <= TOLERANCE * (1 - ratio)
+
+
 def budgeted(account: Account) -> float:
     """The MACs of which a budget is a share."""
     return account["prefill_macs" if "prefill_macs" in account else "model_macs"]

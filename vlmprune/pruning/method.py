@@ -21,7 +21,7 @@ from vlmprune.models.learner import Learner
 from vlmprune.models.loading import Runtime
 from vlmprune.models.tokens import ALL_TOKENS
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, Account, Meter, budgeted
+from vlmprune.pruning.cost import Account, Meter, budgeted, meets
 from vlmprune.pruning.parts import Need
 from vlmprune.pruning.training.data import Training
 
@@ -127,7 +127,7 @@ class Job:
         scope = sorted(self.towers), sorted(self.kinds)
         states = [digest(self.checkpoint.digest, self.runtime.digest, digest_source("pruning"), pairs, scope)]
         if self.training:  # the validation score comes from a task's code
-            states = [digest(states[0], self.training.fingerprint, self.training.steps, digest_source("eval"))]
+            states = [digest(states[0], self.training.fingerprint, self.training.steps, digest_source("eval", "api"))]
         for step in self.method.steps:
             budget = (self.budget.kind, self.budget.ratio)
             states.append(digest(states[-1], step.describe(), step.code, budget))
@@ -181,8 +181,8 @@ class Pruner:
             step.apply(replace(context, towers=job.select(self.model), state=state, result=result), job.budget)
         pruned = self._outcome(job, context, costs and costs | {"pruned": context.meter.account()})
         asked, reached = job.budget.ratio, pruned.achieved
-        if job.budget.flops and abs(reached - asked) > TOLERANCE * (1 - asked):
-            raise UserError(f"{job.method.name} removed {reached:.1%} of the MACs, not {asked:.1%}. Raise --samples.")
+        if job.budget.flops and not meets(reached, asked):  # steps refuse what they can foresee; no training is lost
+            pruned.notes.append(f"{reached:.1%} of the MACs are removed, not {asked:.1%}, as its steps are too coarse")
         if job.method.removes and not job.budget.flops and abs(reached - asked) > 0.01:
             pruned.notes.append(f"{reached:.1%} of the weights are zero, not the {asked:.1%} asked for")
         return pruned

@@ -11,7 +11,7 @@ from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.learner import Learner
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, Meter
+from vlmprune.pruning.cost import TOLERANCE, Meter, meets
 from vlmprune.pruning.parts import Need
 
 CLOSE_ENOUGH = 0.005  # ends a search early
@@ -84,12 +84,12 @@ class Attempts:
 
     def within_tolerance(self) -> TokenPolicy:
         best, wanted, reached = self.nearest(), self.ratio, self.removed.values()
-        if abs(self.removed[best] - wanted) <= TOLERANCE * (1 - wanted):
+        if meets(self.removed[best], wanted):
             return best
         if max(reached) < wanted:
             raise UserError(
                 f"{best.name} can remove at most {max(reached):.1%} of {self.meter.counted}, not {wanted:.1%}: "
-                "the rest goes to text, and to any layers before its first drop. Ask for less."
+                "the rest goes to the tokens that it must keep, and to what runs before they are chosen. Ask for less."
             )
         more = min(each for each in reached if each > wanted)
         less = max((each for each in reached if each < wanted), default=0)

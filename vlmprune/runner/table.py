@@ -10,6 +10,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder
 from vlmprune.core.progress import say
 from vlmprune.core.results import Result, merge_results, read_results, results_file
+from vlmprune.pruning.training.team import leads
 from vlmprune.report.build import write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.options import TableOptions
@@ -31,6 +32,7 @@ def run_table(table: int | str, *, out: str | Path = "runs", update: bool = Fals
     """
     roots = [Path(out), checkout()] if update else [Path(out)]
     plan = Plan(table, TableOptions(**options))
+    roots = roots if leads(plan.pruning.device) else []
     files = [results_file(root, plan.options.profile, plan.table) for root in roots]
     for path in files:
         make_folder(path.parent)

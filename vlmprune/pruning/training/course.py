@@ -80,6 +80,10 @@ class Course(nn.Module):
         """For the log."""
         return self._fixed_macs
 
+    def fits(self, macs: float) -> bool:
+        """Whether a model of this cost may be selected."""
+        return True
+
     @cached_property
     def _fixed_macs(self) -> float:
         return self.meter.macs()

@@ -138,7 +138,7 @@ class _Run:
 
     def _check(self) -> None:
         """Every process validates on all items, as sharded blocks need them all to run alike."""
-        *earlier, entry = self.state.log
+        entry = self.state.log[-1]
         with ExitStack() as finished:
             self._aside(lambda: finished.enter_context(self.course.as_if_finished()))
             entry["gmacs"] = self._aside(self.course.macs) / 1e9
@@ -146,8 +146,8 @@ class _Run:
                 return
             entry["validation"] = self._mean(self._aside(partial(self.context.lessons.validate, self.model)))
         say("{phase}, step {step}: loss {loss:.4g}, validation {validation:.4g}, {gmacs:.4g} GMACs".format(**entry))
-        if all(entry["validation"] >= each.get("validation", -math.inf) for each in earlier):
-            self.state.remember_as_best()
+        if entry["validation"] >= self.state.best_score and self._mean(self.course.fits(1e9 * entry["gmacs"])) == 1:
+            self.state.remember_as_best(entry["validation"])
 
     @torch.no_grad()
     def _aside(self, work: Callable[[], Any]) -> Any:
@@ -155,7 +155,9 @@ class _Run:
 
     def _mean(self, value: float) -> float:
         """Over the processes, so that they all decide alike."""
-        return float(self.team.reduce(torch.tensor(value, dtype=torch.float64, device=self.model.device), "mean"))
+        return float(
+            self.team.reduce(torch.tensor(float(value), dtype=torch.float64, device=self.model.device), "mean")
+        )
 
 
 @contextmanager
@@ -164,6 +166,9 @@ def _running(context: Context, course: Course, schedule: Schedule) -> Iterator[_
     model.check_training()
     if model.habits.contrastive and schedule.at_once(context.batch_size) < 2:
         raise UserError("A contrastive loss needs at least 2 pairs at once. Raise train.batch or --batch-size.")
+    if schedule.shard and model.dtype == torch.float16:
+        raise UserError("Sharded training cannot scale its gradients, as float16 needs. Use --dtype bfloat16.")
+    model.keep_float32()
     for parameter in model.trained_parameters().values():
         parameter.requires_grad_()
     try:

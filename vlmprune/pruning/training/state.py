@@ -1,6 +1,7 @@
 """Where a run stands, in one safetensors file: weights, optimiser, the best weights so far, and the log."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,10 @@ class State:
     leads: bool
     log: list[dict[str, Any]] = field(default_factory=list)  # an entry for each step done
     best: dict[str, Tensor] = field(default_factory=dict)
+    best_score: float = -math.inf
 
-    def remember_as_best(self) -> None:
-        self.best = self._gathered(self.tensors, copy=True)
+    def remember_as_best(self, score: float) -> None:
+        self.best, self.best_score = self._gathered(self.tensors, copy=True), score
 
     def save(self, path: Path) -> None:
         moments = {
@@ -55,7 +57,7 @@ class State:
                 else:
                     moment = value.to(tensor.device, copy=True) if part == "step" else like(value, tensor)
                     self.optimiser.state[tensor][part] = moment
-        self.log = notes["log"]
+        self.log, self.best_score = notes["log"], notes["best"]
         self.scaler.load_state_dict(notes["scaler"])
 
     def _gathered(self, tensors: dict[str, Tensor], copy: bool = False) -> dict[str, Tensor]:
@@ -64,5 +66,6 @@ class State:
 
     def _write(self, path: Path, tensors: dict[str, Tensor]) -> None:
         if self.leads:
+            notes = {"log": self.log, "best": self.best_score, "scaler": self.scaler.state_dict()}
             with replacing(path) as draft:
-                save_file(tensors, draft, {"state": json.dumps({"log": self.log, "scaler": self.scaler.state_dict()})})
+                save_file(tensors, draft, {"state": json.dumps(notes)})

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
+PATIENCE = timedelta(hours=6)  # the others wait while one process writes a large state, or scores a table's cell
+
 
 def processes() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
@@ -20,15 +23,23 @@ def processes() -> int:
 
 def join(device: torch.device) -> "Accelerator":
     """On GPUs, `cuda` means this process's own from now on. Precision is left to the adapter."""
-    from accelerate import Accelerator, DistributedDataParallelKwargs
+    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
     return Accelerator(
         cpu=device.type == "cpu" and processes() > 1,
         device_placement=False,
         mixed_precision="no",
         gradient_accumulation_steps=1,
-        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        kwargs_handlers=[
+            DistributedDataParallelKwargs(find_unused_parameters=True),
+            InitProcessGroupKwargs(timeout=PATIENCE),
+        ],
     )
+
+
+def leads(device: torch.device) -> bool:
+    """Whether this is the one process that writes results. Ask before a model is put on the device."""
+    return processes() == 1 or bool(join(device).is_main_process)
 
 
 class Harness(nn.Module):
@@ -46,7 +57,8 @@ class Harness(nn.Module):
 def sharded(blocks: Sequence[nn.Module], device: torch.device) -> Iterator[Harness]:
     """Each process holds only its part of the blocks, with FSDP. Afterwards they are whole and plain again.
 
-    FSDP cannot be taken off a module, so it is put on a harness around each block.
+    FSDP cannot be taken off a module, so it is put on a harness around each block. A block offers that as `gathered`,
+    for other work that reads its weights.
     """
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -62,8 +74,12 @@ def sharded(blocks: Sequence[nn.Module], device: torch.device) -> Iterator[Harne
     freed = [(storage, size) for storage, size in storages if storage.resizable() and storage.size() == size]
     for storage, _ in freed:
         storage.resize_(0)
+    for block, harness in zip(blocks, harnesses, strict=True):
+        vars(block)["gathered"] = harness
     with _routed(blocks, harnesses):
         yield root
+    for block in blocks:
+        del vars(block)["gathered"]
     for storage, size in freed:
         storage.resize_(size)
     for module, name, original in originals:
