@@ -338,9 +338,10 @@ class Tables(Scripted, Matcher):
     def embed_texts(self, texts):
         return self.texts[[int(text) for text in texts]]
 
-    def match(self, pixels, texts, batch_size=32):
-        self.calls.append((int(pixels), texts))
-        return self.logits[pixels, [int(text) for text in texts]]
+    def match_each(self, pixels, texts, batch_size=32):
+        asked = list(zip(map(int, pixels), texts, strict=True))
+        self.calls += asked
+        return torch.cat([self.logits[image, [int(text) for text in own]] for image, own in asked])
 
 
 @pytest.mark.parametrize("depth", [12, 200])
