@@ -30,7 +30,7 @@ profiles:
     tasks: {scenes: 500}
   small:
     model: compact-nlvr
-    ratios: [0.5, 0.7, 0.8, 0.85]
+    ratios: [0.7, 0.8, 0.85]
     train: scenes/train
     val: scenes/val
     steps: 600

@@ -38,9 +38,11 @@ profiles:
     calibration: vqav2/train
     samples: 32
     settings:
-      finetune: {train.batch: 4}
+      # 3.5e-6 is the paper's 2e-5 scaled by the root of the batch, and gave MADTP the better first validation score.
+      # UPop keeps 2e-5, as it has a cut to recover from; no other rate was tried for it.
+      finetune: {train.batch: 4, train.rate: 3.5e-6}
       upop: {train.batch: 4}
-      madtp: {train.batch: 4}
+      madtp: {train.batch: 4, train.rate: 3.5e-6}
     tasks: {vqav2: 500}
   paper:
     model: Salesforce/blip-vqa-capfilt-large

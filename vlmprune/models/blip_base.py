@@ -1,5 +1,6 @@
 """What BLIP's models share: towers, and images and texts prepared as the original prepares them."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from itertools import groupby
@@ -13,7 +14,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from vlmprune.core.errors import UserError
 from vlmprune.core.text import clean_caption
 from vlmprune.models import blip_original
-from vlmprune.models.base import Batch, Tower
+from vlmprune.models.base import Batch, Feed, Tower
 from vlmprune.models.blip_attention import Memory, accept_memory
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.dual import normalise
@@ -75,6 +76,14 @@ class Blip(Encoders):
         # What a text starts with when it is read with an image: [ENC], which follows [DEC]. None keeps [CLS].
         self.enc_token: int | None = self.dec_token + 1 if self.dec_token + 1 < text.vocab_size else None
         self._finish()
+
+    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
+        pixels = self._pixels(batch.images)
+        vision = {"vision": [Feed(lambda: self._see(pixels), len(pixels))]}
+        return vision if batch.texts is None else vision | self._text_feeds(batch, pixels)
+
+    @abstractmethod
+    def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]: ...
 
     def _find_towers(self) -> dict[str, Tower]:
         patches = (self.image_size // self.config.vision_config.patch_size) ** 2

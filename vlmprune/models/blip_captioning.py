@@ -33,16 +33,10 @@ class BlipCaptioning(Blip, Captioner):
             replies += map(Reply, texts, states.float())
         return replies
 
-    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
-        pixels = self._pixels(batch.images)
-        feeds = {"vision": [Feed(lambda: self._see(pixels), len(pixels))]}
-        if batch.texts is None:
-            return feeds
+    def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]:
         (ids, real), decoder = self._prompted(batch), self.model.text_decoder
         counted = None if batch.padded else real
-        return feeds | {
-            "decoder": [Feed(lambda: decode(decoder, ids, Memory(self._see(pixels)), real), len(ids), counted)]
-        }
+        return {"decoder": [Feed(lambda: decode(decoder, ids, Memory(self._see(pixels)), real), len(ids), counted)]}
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:
         """The mean loss of a token after the prompt."""

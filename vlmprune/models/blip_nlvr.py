@@ -109,19 +109,15 @@ class BlipNlvr(Blip, Judge):
         """All left images, then all right ones. A lone image stands for both."""
         return super().normalised([Example([e.images[side]], "") for side in (0, -1) for e in examples])
 
-    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
+    def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]:
         """Each image is paired with the next."""
-        pixels = self._pixels(batch.images)
-        feeds = {"vision": [Feed(lambda: self._see(pixels), len(pixels))]}
-        if batch.texts is None:
-            return feeds
         ids, real = self._tokenize(self._captions(batch), self.enc_token, batch.padded)
 
         def read() -> Tensor:
             images = self._see(pixels)
             return self._read(ids, real, (Memory(images), Memory(images.roll(1, 0)))).states
 
-        return feeds | {"text": [Feed(read, len(ids), None if batch.padded else real)]}
+        return {"text": [Feed(read, len(ids), None if batch.padded else real)]}
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:
         raise UserError(f"{self.checkpoint.name} has no loss on calibration pairs.")

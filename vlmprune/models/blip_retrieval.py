@@ -30,15 +30,11 @@ class BlipRetrieval(Blip, Matcher):
             states = self._read_with(self._see(pixels), cleaned, batch_size)
             return self.model.itm_head(torch.stack([state[0] for state in states]))[:, 1].float()
 
-    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
-        pixels = self._pixels(batch.images)
-        feeds = {"vision": [Feed(lambda: self._see(pixels), len(pixels))]}
-        if batch.texts is None:
-            return feeds
+    def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]:
         ids, real = self._tokenize(self._captions(batch), self.enc_token, batch.padded)
-        alone = self._feed_texts(batch.texts, batch.padded)
+        alone = self._feed_texts(self._captions(batch), batch.padded)
         grounded = Feed(lambda: self._read(ids, real, Memory(self._see(pixels))).states, len(ids), alone.real)
-        return feeds | {"text": [grounded, alone]}
+        return {"text": [grounded, alone]}
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:
         """The contrastive loss, and the matching loss of each image with its own caption and the nearest other one."""

@@ -40,12 +40,8 @@ class BlipVqa(Blip, Answerer):
             replies += [found[index] for index in range(len(questions))]
         return replies
 
-    def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
+    def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]:
         """The decoder reads the one-word answers, and also the whole captions, as those alone are too few tokens."""
-        pixels = self._pixels(batch.images)
-        feeds = {"vision": [Feed(lambda: self._see(pixels), len(pixels))]}
-        if batch.texts is None:
-            return feeds
         questions, answers = self._quiz(batch)
         ids, real = self._tokenize(questions, self.enc_token, batch.padded)
         counted = None if batch.padded else real
@@ -56,7 +52,7 @@ class BlipVqa(Blip, Answerer):
             decoder, counted = self.model.text_decoder, None if batch.padded else mask
             return Feed(lambda: decode(decoder, said, Memory(text.run(), real), mask), len(ids), counted, text.real)
 
-        return feeds | {"text": [text], "decoder": [reply(answers), reply(self._captions(batch))]}
+        return {"text": [text], "decoder": [reply(answers), reply(self._captions(batch))]}
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:
         """The mean loss of a one-word answer."""

@@ -61,7 +61,8 @@ def computing(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Run a model's passes in `dtype`."""
     exact = dtype == torch.float32
     with (
-        torch.autocast(device.type, dtype, enabled=not exact),
+        # A cast that was cached without gradient, as in choosing tokens, would cut its weight off from training.
+        torch.autocast(device.type, dtype, enabled=not exact, cache_enabled=False),
         _FastLinear() if ONEDNN and exact and device.type == "cpu" else nullcontext(),
     ):
         yield
