@@ -37,7 +37,9 @@ def test_table_3_gives_each_cell_a_fresh_model_and_counts_its_costs(command, enc
     assert gmacs["finetune", "train.batch=4"] == gmacs["dense", ""]
     assert parameters["upop", "train.batch=4"] < parameters["dense", ""] == parameters["finetune", "train.batch=4"]
     for cell in ("upop", "train.batch=4"), ("madtp", "train.batch=4 codes=4"):
-        assert gmacs[cell] / gmacs["dense", ""] == pytest.approx(0.8, abs=0.05)
+        (achieved,) = {row.achieved for row in rows if (row.method, row.variant) == cell}
+        assert achieved == pytest.approx(0.2, abs=0.016)
+        assert gmacs[cell] / gmacs["dense", ""] == pytest.approx(0.8, abs=0.1)  # on 8 other items
     assert {row.train_steps for row in rows if row.method != "dense"} == {4}
     assert "Papers' GFLOPs" in page and "take 4 steps on scenes/train" in page and "not run" in page
     assert run(command, 3, encoders["nlvr"], "demo", *TINY, "--methods=madtp", "--out=runs")[0] == rows

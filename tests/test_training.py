@@ -34,7 +34,7 @@ FEW_CODES = {"madtp": {"codes": 4}}  # a hundred would cost more than a tiny mod
 @pytest.fixture
 def run(encoders, lessons):
     def run(name, method, out="out", settings=None, **options):
-        (task, source), budget = lessons[name], {} if method == "finetune" else {"flops": 0.2}
+        (task, source), budget = lessons[name], {} if method == "finetune" else {"flops": 0.3}
         options = {"task": task, "train": source, "steps": 6, "device": "cpu", "batch_size": 4} | budget | options
         settings = QUICK | FEW_CODES.get(method, {}) | (settings or {})
         return vlmprune.prune(encoders[name], method, out, settings=settings, **options)
@@ -59,13 +59,14 @@ def assert_same_weights(first, second, tolerance=0.0):
 @pytest.mark.parametrize("method", ["upop", "madtp"])
 @pytest.mark.parametrize("name", ENCODERS)
 def test_the_saved_model_meets_its_budget_and_is_scored(run, encoders, lessons, name, method):
-    record, (task, source) = run(name, method), lessons[name]
+    ratio = 0.2 if name == "captioning" else 0.3  # its tiny decoder, whose tokens stay, has most of the MACs
+    record, (task, source) = run(name, method, flops=ratio), lessons[name]
     dense, pruned = (vlmprune.load(folder, device="cpu") for folder in (encoders[name], "out"))
     items = {item.id: item for item in separate(hold_out(open_source(source))[0], dense.habits.data)}
     examples = [as_example(items[key], dense) for key in record["calibration"]["ids"]]
     batches = [examples[start : start + 4] for start in range(0, len(examples), 4)]
     before, after = (count_macs(lambda m=model: list(map(m.infer, batches)))[0] for model in (dense, pruned))
-    assert after / before == pytest.approx(0.8, rel=0.02) == 1 - record["achieved"]
+    assert after / before == pytest.approx(1 - ratio, rel=0.02) == 1 - record["achieved"]
     assert (pruned.parameter_count < dense.parameter_count) == (method == "upop")
     rows = log("out")
     assert [int(row["step"]) for row in rows] == [1, 2, 3, 4, 5, 6] and rows[-1]["validation"]
@@ -236,7 +237,7 @@ def test_the_published_control_moves_the_temperature_by_its_table(run, monkeypat
     )
     record = run("nlvr", "madtp", protocol="published", settings={"adjustments": 3})
     assert temperatures[:2] == [1, 1] and round(abs(temperatures[2] - 1), 3) in (0.01, 0.1, 0.25, 0.5, 1)
-    assert record["achieved"] == pytest.approx(0.2, abs=0.016)
+    assert record["achieved"] == pytest.approx(0.3, abs=0.014)
 
 
 def test_a_swapped_pair_swaps_its_words_and_an_epoch_shows_every_example_once(encoders, lessons):
@@ -292,6 +293,11 @@ def test_pdrop_is_trained_on_instruction_data_in_shards(command, tmp_path, monke
     assert float(log("out")[-1]["loss"]) < float(log("out")[0]["loss"])
     for name, tower in after.towers.items():
         assert torch.equal(tower.layers[0].weight, before.towers[name].layers[0].weight) == (name == "vision")
+
+
+def test_madtp_says_when_it_cannot_remove_so_little(run):
+    with pytest.raises(UserError, match=r"at least 2\d\.\d% of the MACs"):
+        run("clip", "madtp", flops=0.1)
 
 
 @pytest.mark.parametrize("method", ["upop", "madtp", "random"])

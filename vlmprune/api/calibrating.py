@@ -42,7 +42,9 @@ def counted_source(calib: str | Path | None, task: str | None, split: str) -> So
     return open_source(where, split, definition.dataset)
 
 
-def counted(shapes: Adapter, source: Source, task: str | None, samples: int | None, seed: int) -> Calibration:
+def counted(
+    shapes: Adapter, source: Source, task: str | None, samples: int | None, seed: int, usual: int | None = None
+) -> Calibration:
     """The examples on which MACs are counted. A chat model gets the prompts that the task would show it."""
     chats = isinstance(shapes, Assistant)
     if task and chats:
@@ -50,4 +52,4 @@ def counted(shapes: Adapter, source: Source, task: str | None, samples: int | No
         assert isinstance(built, Replying)
         asked = zip(built.items, built.texts, strict=True)
         source = Source(source.name, [replace(i, captions=(text + built.decoding.instruction,)) for i, text in asked])
-    return draw(source, samples, seed, replace(STANDARD, calibration_samples=PROMPTS if chats else EXAMPLES))
+    return draw(source, samples, seed, replace(STANDARD, calibration_samples=usual or (PROMPTS if chats else EXAMPLES)))

@@ -84,9 +84,11 @@ def prune(
         sources = training_sources(train, val, task)
         job = replace(job, training=training(shapes, sources, task, runtime, steps))
         source = counted_source(calib, task, "calib") if calib else sources[0]
-        job = replace(job, calibration=counted(shapes, source, task, samples, seed))
+        job = replace(job, calibration=counted(shapes, source, task, samples, seed, recipe.samples))
     elif job.counts_macs:
-        job = replace(job, calibration=counted(shapes, counted_source(calib, task, "test"), task, samples, seed))
+        job = replace(
+            job, calibration=counted(shapes, counted_source(calib, task, "test"), task, samples, seed, recipe.samples)
+        )
     elif recipe.reads_data(budget):
         pairs = calibration(rules, calib, samples, seed, notes)
         job = replace(job, calibration=pairs)

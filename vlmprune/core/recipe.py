@@ -5,6 +5,8 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from pydantic import PositiveInt
+
 from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.files import resource
 from vlmprune.core.schema import Strict, read_yaml
@@ -16,6 +18,7 @@ class Recipe(Strict):
     summary: str = ""
     citation: str = ""
     reported_as: str = ""  # the name of its rows in the papers' tables
+    samples: PositiveInt | None = None  # to count MACs on, if they vary so much that the usual number is too few
     published: dict[str, Any] = {}  # settings that differ under the `published` protocol
 
     @property

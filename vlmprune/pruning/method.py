@@ -42,13 +42,14 @@ class Method:
     name: str
     steps: Sequence[Step]
     removes: bool = False  # whether it takes a budget
+    samples: int | None = None  # as in its recipe
 
     @classmethod
     def read(cls, method: str | Path, protocol: str, settings: Mapping[str, Any] | None = None) -> "Method":
         name, recipe = find_recipe(method)
         entries = recipe.settled(protocol, settings or {})
         steps = [resolve("step", entry.pop("kind", "one-shot"))(entry, str(method)) for entry in entries]
-        return cls(name, steps, recipe.removes)
+        return cls(name, steps, recipe.removes, recipe.samples)
 
     def needs(self, budget: Budget) -> set[Need]:
         return {need for step in self.steps for need in step.needs(budget)}

@@ -91,8 +91,10 @@ class Attempts:
                 f"{best.name} can remove at most {max(reached):.1%} of {self.meter.counted}, not {wanted:.1%}: "
                 "the rest goes to the tokens that it must keep, and to what runs before they are chosen. Ask for less."
             )
+        if min(reached) > wanted:
+            raise UserError(f"{best.name} removes at least {min(reached):.1%} of {self.meter.counted}. Ask for more.")
         more = min(each for each in reached if each > wanted)
-        less = max((each for each in reached if each < wanted), default=0)
+        less = max(each for each in reached if each < wanted)
         raise UserError(
             f"{best.name} removes tokens in steps too large to come within {TOLERANCE:.0%} of {wanted:g}. "
             f"Ask for {' or '.join(f'{each:.3f}' for each in (less, more) if each > 0)}."

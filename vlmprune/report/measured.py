@@ -68,8 +68,9 @@ def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
     cells = defaultdict(list)
     for row in rows:
         cells[row.cell].append(row)
-    draws = {(row.calib_source, row.calib_n, row.seed, row.calib_fingerprint) for row in rows if row.calib_n}
-    several, mixed = len({draw[:2] for draw in draws}) > 1, len({draw[:3] for draw in draws}) < len(draws)
+    drawn = [row for row in rows if row.calib_n]  # a trained row's fingerprint also covers its training data
+    draws = {(row.calib_source, row.calib_n, row.seed, row.train_steps > 0, row.calib_fingerprint) for row in drawn}
+    several, mixed = len({draw[:2] for draw in draws}) > 1, len({draw[:4] for draw in draws}) < len(draws)
     lines = [_line(grid, cell, labels, several, mixed) for cell in cells.values()]
     lines += _missing(grid, first, lines) if show_missing else []
     lines.sort(
