@@ -30,7 +30,7 @@ profiles:
     tasks: {scenes: 500}
   small:
     model: compact-nlvr
-    ratios: [0.7, 0.8, 0.85]
+    ratios: [0.7, 0.8]  # MADTP cannot remove more than 81% of this model
     train: scenes/train
     val: scenes/val
     steps: 600
