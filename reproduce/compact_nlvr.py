@@ -39,7 +39,7 @@ from vlmprune.pruning.training.loop import train
 SEED, STEPS, PATCH = 0, 2400, 8
 MOST, UNSCORED = 3, -100  # the highest count, and what cross_entropy skips
 TOWER = {"hidden_size": 48, "intermediate_size": 192, "num_hidden_layers": 4, "num_attention_heads": 4}
-VISION_LAYERS = 12  # MADTP about halves the tokens in a layer at most, so it needs depth to remove 85% of the MACs
+VISION_LAYERS = 12  # MADTP about halves the tokens in a layer at most, so it needs depth to remove most MACs
 SCHEDULE = Schedule(batch=64, rate=1e-3, decay=0.05, warmup=0.05, checks=12)
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *scenes.WORDS]
 

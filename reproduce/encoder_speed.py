@@ -37,6 +37,7 @@ writer = csv.writer(sys.stdout, lineterminator="\n")
 writer.writerow(["model", "device", "method", "gmacs", "ms_per_example"])
 for name, source in MODELS.items():
     dense = meter_of(name, source)
+    dense.start()
     runs = {"dense": (dense, dense.model.policy)}
     with TemporaryDirectory() as folder:
         for method in ("upop", "madtp"):

@@ -35,6 +35,7 @@ model = vlmprune.load(str(name), resolution=int(resolution) if resolution else N
 assert isinstance(model, Chat)
 pair = draw(Source("photo", [replace(open_source("photos").items[0], captions=(QUESTION,))]), 1, 0, STANDARD)
 (image,), meter = pair.images(model.image_size), ChatMeter(model, pair)
+meter.start()
 named = [TokenPolicy.read(each, each) for each in REGISTRY["token policy"]]
 policies = [ALL_TOKENS, *(search(meter, each, 0.5).nearest() for each in named if each.for_chat)]
 seconds: dict[tuple[str, str], list[float]] = defaultdict(list)

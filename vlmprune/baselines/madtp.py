@@ -1,8 +1,7 @@
 """MADTP (Cao et al., CVPR 2024): every encoder layer drops the tokens below a threshold that a codebook sets."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -147,10 +146,8 @@ class Guided(Course):
         vision = features["vision"].unflatten(0, (-1, len(examples))).mean(0)  # over the two images of a pair
         return loss + self.settings.alignment * (1 - torch.cosine_similarity(vision, features["text"], dim=-1)).mean()
 
-    @contextmanager
-    def as_if_finished(self) -> Iterator[None]:
+    def settle(self) -> None:
         self.learner.follow(self.at(self.landed.fill_(self._solve(strict=False))))
-        yield
 
     def macs(self) -> float:
         return self.meter.macs()

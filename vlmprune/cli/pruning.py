@@ -116,7 +116,7 @@ def _costs(record: dict[str, Any]) -> Iterator[str]:
     for key, name in amounts.items():
         before, after = dense[key] / 1e9, pruned[key] / 1e9
         yield f"  {name}: {before:.4g} to {after:.4g} GMACs an example, {1 - after / before:.1%} fewer"
-    if dense.get("parameters") != pruned.get("parameters"):
+    if dense["parameters"] != pruned["parameters"]:
         yield f"  parameters: {dense['parameters']:,} to {pruned['parameters']:,}"
     for name, (before, after) in towers.items():
         if before != after:

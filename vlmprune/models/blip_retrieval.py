@@ -31,8 +31,9 @@ class BlipRetrieval(Blip, Matcher):
             return self.model.itm_head(torch.stack([state[0] for state in states]))[:, 1].float()
 
     def _text_feeds(self, batch: Batch, pixels: Tensor) -> dict[str, list[Feed]]:
-        ids, real = self._tokenize(self._captions(batch), self.enc_token, batch.padded)
-        alone = self._feed_texts(self._captions(batch), batch.padded)
+        captions = self._captions(batch)
+        ids, real = self._tokenize(captions, self.enc_token, batch.padded)
+        alone = self._feed_texts(captions, batch.padded)
         grounded = Feed(lambda: self._read(ids, real, Memory(self._see(pixels))).states, len(ids), alone.real)
         return {"text": [grounded, alone]}
 

@@ -84,9 +84,9 @@ class ChatBase(Learner):
         nested = [[image] for image in images]
         return self.processor(text=prompts, images=nested, padding=True, return_tensors="pt", **options)
 
-    def _template(self, question: str, image: bool, *later: str | None) -> str:
+    def _template(self, question: str, image: bool, *later: str) -> str:
         """`later` holds the reply, if any, and then further questions and replies in turn."""
-        texts = [question, *(text for text in later if text is not None)]
+        texts = [question, *later]
         contents = [[{"type": "text", "text": text}] for text in texts]
         contents[0][:0] = [{"type": "image"}] * image
         turns = [{"role": ("user", "assistant")[at % 2], "content": content} for at, content in enumerate(contents)]
@@ -100,7 +100,7 @@ class ChatBase(Learner):
 
     def _tokens(self, question: str, image: bool, reply: str | None = None) -> list[int]:
         """A conversation, with one token for the image."""
-        prompt = self._template(self._as_text(question), image, reply and self._as_text(reply))
+        prompt = self._template(self._as_text(question), image, *([] if reply is None else [self._as_text(reply)]))
         ids = self.processor.tokenizer(prompt).input_ids
         if len(ids) + image * self.image_tokens > (limit := self.config.text_config.max_position_embeddings):
             raise UserError(f"'{(reply or question)[:40]}...' is longer than the model's {limit:,} tokens. Shorten it.")
@@ -121,7 +121,7 @@ class ChatBase(Learner):
     def _prepare(self, images: Sequence[Image.Image]) -> Pictures:
         ids = self._tokens("", True)
         before = ids.index(self.config.image_token_id)
-        batch = self._process([self._template("", True, None)] * len(images), images)
+        batch = self._process([self._template("", True)] * len(images), images)
         rows = [
             row[real.bool()].tolist() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)
         ]

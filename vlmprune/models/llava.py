@@ -80,11 +80,11 @@ class Llava(Chat):
         drops_space = "▁" in tokenizer.get_vocab() and "▁" not in tokenizer.tokenize(f"{token}\n")[1]
         return f"{token} \n" if drops_space else f"{token}\n"
 
-    def _template(self, question: str, image: bool, *later: str | None) -> str:
+    def _template(self, question: str, image: bool, *later: str) -> str:
         """Vicuna's, with the system line that the hub's template leaves out. Another template is followed as it is."""
-        if self.processor.chat_template and "USER:" not in super()._template("", False, None):
+        if self.processor.chat_template and "USER:" not in super()._template("", False):
             return super()._template(question, image, *later)
-        texts = [self._placeholder * image + question, *(text for text in later if text is not None)]
+        texts = [self._placeholder * image + question, *later]
         end = self.processor.tokenizer.eos_token
         turns = [f" {text}{end}" if at % 2 else f"USER: {text} ASSISTANT:" for at, text in enumerate(texts)]
         return f"{SYSTEM} {''.join(turns)}"

@@ -41,7 +41,7 @@ class Meter(ABC):
     model: Learner
     counted: str  # in words
     count: int  # of the examples
-    dense: float  # what `macs` gave at first
+    dense: float  # the MACs at `start`
 
     @staticmethod
     def of(model: Adapter, pairs: Calibration, batch_size: int) -> "Meter":
@@ -57,6 +57,12 @@ class Meter(ABC):
     @abstractmethod
     def account(self) -> Account:
         """All its costs."""
+
+    def start(self) -> Account:
+        """The costs as they are, of which `removed` is a share from now on."""
+        account = self.account()
+        self.dense = budgeted(account)
+        return account
 
     def removed(self, policy: TokenPolicy) -> float:
         """The share of the MACs, under this policy, which the model follows from now on."""
@@ -93,7 +99,6 @@ class EncoderMeter(Meter):
         ]
         self.batches = [examples[start : start + batch_size] for start in range(0, len(examples), batch_size)]
         self.model, self.count = model, len(examples)
-        self.dense = self.macs()
 
     def macs(self) -> float:
         return count_macs(self.infer)[0] / self.count
@@ -159,7 +164,7 @@ class ChatMeter(Meter):
         assert pairs.texts is not None
         self.model, self.prompts = model, list(zip(pairs.images(model.image_size), pairs.texts, strict=True))
         self._seen: dict[object, tuple[int, list[Sight]]] = {}
-        self.count, self.dense = len(pairs), self.macs()
+        self.count = len(pairs)
 
     def macs(self) -> float:
         return budgeted(self.account())

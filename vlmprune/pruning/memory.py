@@ -23,8 +23,7 @@ def plan_memory(job: Job, shapes: Adapter, samples: int) -> float:
                 solver += 4 * sum(n * n for n in inputs) + 5 * max(inputs) ** 2
             peak = max(peak, hidden_states + activations + solver)
     weights = sum(parameter.numel() for parameter in shapes.model.parameters())
-    schedules = [step["train"] for step in job.method.describe() if "train" in step]
-    peak = max([peak, *(_training(shapes, Schedule(**each), job.runtime.batch_size, weights) for each in schedules)])
+    peak = max([peak, *(_training(shapes, each, job.runtime.batch_size, weights) for each in job.method.schedules)])
     return 4 * (weights + peak) + RUNTIME_BYTES
 
 

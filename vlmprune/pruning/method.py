@@ -23,7 +23,9 @@ from vlmprune.models.tokens import ALL_TOKENS
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.cost import Account, Meter, budgeted, meets
 from vlmprune.pruning.parts import Need
+from vlmprune.pruning.training.course import Schedule
 from vlmprune.pruning.training.data import Training
+from vlmprune.pruning.training.step import Trained
 
 
 class Step(Protocol):
@@ -60,6 +62,10 @@ class Method:
     @property
     def trains(self) -> bool:
         return "training" in self.needs(DENSE)
+
+    @property
+    def schedules(self) -> list[Schedule]:
+        return [step.train for step in self.steps if isinstance(step, Trained)]
 
     def describe(self) -> list[dict[str, Any]]:
         return [step.describe() for step in self.steps]
@@ -177,7 +183,7 @@ class Pruner:
         costs = {}
         if job.counts_macs:
             context.measure = Meter.of(self.model, context.pairs, job.runtime.batch_size)
-            costs["dense"] = context.meter.account()
+            costs["dense"] = context.meter.start()
         for step, (state, result) in zip(job.method.steps, pairwise(job.states()), strict=True):
             step.apply(replace(context, towers=job.select(self.model), state=state, result=result), job.budget)
         pruned = self._outcome(job, context, costs and costs | {"pruned": context.meter.account()})

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vlmprune.core.digest import digest
+from vlmprune.core.digest import digest, seed_of
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import track
 from vlmprune.data.calibration import Calibration
@@ -72,5 +72,5 @@ def slope(terms: Sequence[Stream], layers: Sequence[Layer], epsilon: float, seed
 
 def direction(layer: Layer, seed: object) -> torch.Tensor:
     """z ~ N(0, I), drawn on the CPU so that every device probes the same way."""
-    generator = torch.Generator().manual_seed(int(digest(seed, layer.name)[:15], 16))
+    generator = torch.Generator().manual_seed(seed_of(seed, layer.name))
     return torch.randn(layer.weight.shape, generator=generator).to(layer.weight.device)

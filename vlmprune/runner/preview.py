@@ -83,9 +83,9 @@ def _passes(job: Job, samples: int) -> float:
 
 def _training_passes(plan: Plan, job: Job) -> float:
     """A backward pass costs two forward ones."""
-    schedules = [step["train"] for step in job.method.describe() if "train" in step]
+    schedules = job.method.schedules
     examples = (plan.lessons["train"].split.rows or UNKNOWN_EXAMPLES) if schedules else 0
-    return 3 * sum((plan.profile.steps or 0) * each["batch"] or each["epochs"] * examples for each in schedules)
+    return 3 * sum((plan.profile.steps or 0) * each.batch or each.epochs * examples for each in schedules)
 
 
 def _probe_passes(plan: Plan, job: Job, samples: int) -> float:

@@ -1,8 +1,7 @@
 """What a recipe sets for training, and what a method adds to it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -71,10 +70,8 @@ class Course(nn.Module):
     def after(self, step: int, steps: int) -> None:
         """The gradients are those of the whole batch, and the optimiser has stepped."""
 
-    @contextmanager
-    def as_if_finished(self) -> Iterator[None]:
-        """The model as it would be handed over now, to be validated."""
-        yield
+    def settle(self) -> None:
+        """Make the model what would be handed over now, to be validated. `before` undoes it."""
 
     def macs(self) -> float:
         """For the log."""

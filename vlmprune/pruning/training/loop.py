@@ -92,7 +92,7 @@ class _Run:
             log.append({"phase": phase, "step": start + step + 1, "rate": rate, "loss": loss})
             if step in checks:
                 self._check()
-            if step + 1 < steps and self._mean(float(time.monotonic() - saved >= pause)):
+            if step + 1 < steps and self._mean(time.monotonic() - saved >= pause):
                 self.state.save(path)
                 saved = time.monotonic()
 
@@ -139,12 +139,11 @@ class _Run:
     def _check(self) -> None:
         """Every process validates on all items, as sharded blocks need them all to run alike."""
         entry = self.state.log[-1]
-        with ExitStack() as finished:
-            self._aside(lambda: finished.enter_context(self.course.as_if_finished()))
-            entry["gmacs"] = self._aside(self.course.macs) / 1e9
-            if self.course.searching:
-                return
-            entry["validation"] = self._mean(self._aside(partial(self.context.lessons.validate, self.model)))
+        self._aside(self.course.settle)
+        entry["gmacs"] = self._aside(self.course.macs) / 1e9
+        if self.course.searching:
+            return
+        entry["validation"] = self._mean(self._aside(partial(self.context.lessons.validate, self.model)))
         say("{phase}, step {step}: loss {loss:.4g}, validation {validation:.4g}, {gmacs:.4g} GMACs".format(**entry))
         if entry["validation"] >= self.state.best_score and self._mean(self.course.fits(1e9 * entry["gmacs"])) == 1:
             self.state.remember_as_best(entry["validation"])
