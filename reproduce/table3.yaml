@@ -30,10 +30,11 @@ profiles:
     tasks: {scenes: 500}
   small:
     model: compact-nlvr
-    ratios: [0.7, 0.8]  # MADTP cannot remove more than 81% of this model
+    ratios: [0.7, 0.8, 0.85]
     train: scenes/train
     val: scenes/val
-    steps: 600
+    steps: 400
+    seeds: 3
     batch_size: 32
     calibration: scenes/val
     samples: 256

@@ -37,9 +37,12 @@ profiles:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 1024  # five tiles, so that the image is most of a prompt
     ratios: [0.575]  # downscale can meet it, with 5 × 5 of a tile's 8 × 8 tokens
-    leave_out: [pdrop-trained]
+    train: vqav2/train
+    steps: 200
     calibration: coco/calib
     samples: 4
+    settings:
+      pdrop-trained: &short {train.batch: 4, train.rate: 3.5e-6, train.projector: false, train.checks: 2}
     tasks: {pope: 540, scienceqa: 200}
   paper:
     model: llava-hf/llava-1.5-7b-hf

@@ -1,13 +1,10 @@
 """How a chat model answers: what precedes the images is read once, each image once, and then each question."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 import torch
-from PIL import Image
 
-from vlmprune.core.digest import digest
 from vlmprune.models.abilities import Assistant, Decoding, Reply, Request
 from vlmprune.models.chat_calibration import CalibratedChat
 from vlmprune.models.chat_training import TrainedChat
@@ -16,13 +13,10 @@ from vlmprune.models.sight import Sight
 from vlmprune.models.thinning import ThinnedRows
 
 CACHE_BYTES = 4e9  # a batch is cut short of this many bytes of keys and values
-SIGHT_BYTES = 4e9
 
 
 class Chat(CalibratedChat, TrainedChat, Assistant):
     """What a family subclasses."""
-
-    sights: dict[str, list[Sight]] | None = None  # if set, encoded images are kept here: the weights must not change
 
     @torch.no_grad()
     def answer(self, requests: Sequence[Request], decoding: Decoding, batch_size: int = 8) -> list[Reply]:
@@ -62,18 +56,6 @@ class Chat(CalibratedChat, TrainedChat, Assistant):
                 sights, rows = self._recall([images[i] for i in members]), head.pick([0] * len(members))
                 rows.extend([sight.span(self.policy) for sight in sights])
                 yield rows, members, at + 1
-
-    def _recall(self, images: list[Image.Image]) -> list[Sight]:
-        if self.sights is None:
-            return self.see(self.pictures(images))
-        how = self.policy.area, self.policy.looks
-        key = digest([(image.size, hashlib.sha256(image.tobytes()).hexdigest()) for image in images], how)
-        if key in self.sights:
-            return self.sights[key]
-        sights = self.see(self.pictures(images))
-        if (len(self.sights) + 1) * sum(2 * sight.frame.embeddings.nbytes for sight in sights) < SIGHT_BYTES:
-            self.sights[key] = sights
-        return sights
 
     def image_rows(self) -> Rows:
         """One empty row, for a prompt with an image."""

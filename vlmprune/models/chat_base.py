@@ -1,5 +1,6 @@
 """Chat models: a vision tower whose output a language model reads in place of an image token."""
 
+import hashlib
 import re
 import zlib
 from abc import abstractmethod
@@ -10,10 +11,13 @@ from itertools import count
 from typing import Any
 
 import torch
+import transformers
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from vlmprune.core.cache import Cache
+from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
 from vlmprune.models.base import Tower
 from vlmprune.models.checkpoint import Checkpoint
@@ -43,6 +47,7 @@ class ChatBase(Learner):
     tiles = 1  # the most pieces that an image is cut into
     image_tokens: int  # in the prompt, at most
     token_size: int  # the side in pixels of what one of them covers
+    encoded: Cache | None = None  # if set, it keeps the images' embeddings: what makes them must be the checkpoint's
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         super().__init__(checkpoint, device)
@@ -154,6 +159,19 @@ class ChatBase(Learner):
             return self._look(pictures)
         encoded = enumerate(self._encode(pictures))
         return [Sight(self._frame(pictures, i), [Tile(states, pictures.seeds[i])]) for i, states in encoded]
+
+    def _recall(self, images: Sequence[Image.Image]) -> list[Sight]:
+        cache = self.encoded
+        if cache is None or self.policy.looks:
+            return self.see(self.pictures(images))
+
+        def recall(pictures: Pictures) -> Sight:
+            inputs = [(x.shape, hashlib.sha256(x.contiguous().numpy()).hexdigest()) for x in pictures.inputs.values()]
+            key = digest(self.checkpoint.digest, transformers.__version__, str(self.dtype), self.device.type, inputs)
+            states = cache.remember("pixels", key, lambda: self._encode(pictures)[0].float().numpy(force=True))
+            return Sight(self._frame(pictures, 0), [Tile(torch.tensor(states, device=self.device), pictures.seeds[0])])
+
+        return [recall(self.pictures([image])) for image in images]
 
     def _look(self, pictures: Pictures) -> list[Sight]:
         with watching(self.towers["vision"].blocks[-1].module, from_first=False) as looks:

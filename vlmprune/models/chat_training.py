@@ -23,14 +23,16 @@ class TrainedChat(ChatBase):
         if (kind := self.config.text_config.model_type) not in THINNED_DECODERS:
             raise UserError(f"Of chat models, those with a Llama or a Qwen2 can be trained, not with a '{kind}'.")
 
-    def trained_parameters(self) -> dict[str, nn.Parameter]:
-        frozen = ".".join(self.towers["vision"].layers[0].name.split(".")[:2]) + "."
-        return {name: each for name, each in super().trained_parameters().items() if not name.startswith(frozen)}
+    def trained_parameters(self, projector: bool = True) -> dict[str, nn.Parameter]:
+        vision, every = ".".join(self.towers["vision"].layers[0].name.split(".")[:2]), super().trained_parameters()
+        if projector:
+            return {name: each for name, each in every.items() if not name.startswith(f"{vision}.")}
+        return {name: each for name, each in every.items() if name.startswith((f"{self.decoder_path}.", "lm_head."))}
 
     def loss(self, examples: Sequence[Example]) -> Tensor:
         """The mean over the conversations of the mean loss of a reply's token."""
         images = [example.images[0] for example in examples if example.images]
-        sights = iter(self.see(self.pictures(images)) if images else ())
+        sights = iter(self._recall(images) if images else ())
         spans, targets = [], []
         for example in examples:
             ids, following = self._conversation(example)

@@ -82,7 +82,7 @@ class Learner(Pretrained):
         if not self.policy.trainable:
             raise UserError(f"A model cannot be trained under {self.policy.name}. Use pdrop, visionzip or random.")
 
-    def trained_parameters(self) -> dict[str, nn.Parameter]:
+    def trained_parameters(self, projector: bool = True) -> dict[str, nn.Parameter]:
         return dict(self.model.named_parameters())
 
     def units(self, model: nn.Module | None = None) -> list[Units]:

@@ -51,8 +51,9 @@ class Bench:
             pruner = self.pruner()
             model = pruner.model
             model.dtype = DTYPES[plan.pruning.dtype]
-            if isinstance(model, Chat):  # cells that change no weight share what the vision tower makes of an image
-                model.sights = (model.sights or {}) if plan.grid.flops and not job.method.trains else None
+            if isinstance(model, Chat):  # a whole benchmark's images would crowd all else out of the cache
+                fixed = plan.grid.flops and not any(each.projector for each in job.method.schedules)
+                model.encoded = self.cache if fixed and not plan.profile.whole_datasets else None
             return model, pruner.run(job)
 
         pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))

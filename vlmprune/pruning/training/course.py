@@ -26,6 +26,7 @@ class Schedule(Strict):
     warmup: float = Field(default=0, ge=0, lt=1)  # the share of the steps in which the rate rises
     checks: PositiveInt | None = None  # how often the validation score is taken. None: once an epoch
     augment: bool | None = None
+    projector: bool = True  # whether a chat model's is trained with its language tower
     checkpointing: bool = False
     shard: bool = False
 

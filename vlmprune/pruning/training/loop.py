@@ -62,7 +62,8 @@ class _Run:
             self.together = self.harness = stack.enter_context(sharded(blocks, model.device))
         elif processes() > 1:
             self.together = self.team.prepare_model(self.harness, device_placement=False)
-        weights, own = model.trained_parameters(), [each for each in course.parameters() if each.requires_grad]
+        weights = model.trained_parameters(schedule.projector)
+        own = [each for each in course.parameters() if each.requires_grad]
         parts = [each for each in weights.values() if hasattr(each, "device_mesh")]
         wholes = [each for each in weights.values() if not hasattr(each, "device_mesh")]
         self.unshared = own + wholes * self.shards  # whose gradients neither DDP nor FSDP averages
@@ -168,7 +169,7 @@ def _running(context: Context, course: Course, schedule: Schedule) -> Iterator[_
     if schedule.shard and model.dtype == torch.float16:
         raise UserError("Sharded training cannot scale its gradients, as float16 needs. Use --dtype bfloat16.")
     model.keep_float32()
-    for parameter in model.trained_parameters().values():
+    for parameter in model.trained_parameters(schedule.projector).values():
         parameter.requires_grad_()
     try:
         with torch.random.fork_rng([model.device] * (model.device.type == "cuda")), ExitStack() as stack:
