@@ -46,6 +46,7 @@ profiles:
     tasks: {scienceqa: 250}
   paper:
     model: Qwen/Qwen2-VL-2B-Instruct
+    billions: 2.21
     stand_in: false
     protocol: published
     ratios: [0.5]

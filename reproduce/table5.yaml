@@ -1,4 +1,6 @@
-# bash reproduce/table5.sh [--profile demo|small|paper]. Costs and results: docs/training.md.
+# bash reproduce/table5.sh [--profile demo|small|paper] [--part NAME]. Costs and results: docs/comp.md.
+# CoMP's and SJP's settings are not published for these tasks. They are MADTP's, with twice its epochs as on NLVR2.
+name: vqa
 title: VQAv2 with fewer parameters or tokens
 flops: true
 reported:
@@ -10,7 +12,7 @@ reported:
   columns:
     - {title: Test-dev accuracy, reported: [VQAv2, test_dev_acc]}
     - {title: GFLOPs, reported: [VQAv2, gflops]}
-methods: [finetune, upop, madtp, random]
+methods: [finetune, random, upop, madtp, sjp, comp]
 columns:
   - {metric: accuracy_yes_no, title: Yes/no}
   - {metric: accuracy_number, title: Number}
@@ -24,7 +26,7 @@ profiles:
     model: Salesforce/blip-vqa-base
     resolution: 224
     ratios: [0.5]
-    leave_out: [finetune, upop, madtp]
+    leave_out: [finetune, upop, madtp, sjp, comp]
     calibration: photos
     samples: 8
     split: demo
@@ -43,11 +45,15 @@ profiles:
       finetune: {train.batch: 4, train.rate: 3.5e-6}
       upop: {train.batch: 4}
       madtp: {train.batch: 4, train.rate: 3.5e-6}
+      sjp: {train.batch: 4, madtp.train.rate: 3.5e-6}
+      comp: {train.batch: 4, train.rate: 3.5e-6, stages: 12}
     tasks: {vqav2: 500}
   paper:
     model: Salesforce/blip-vqa-capfilt-large
     resolution: 480
+    billions: 0.36
     stand_in: false
+    protocol: published
     ratios: [0.5, 0.7]
     leave_out: [finetune]
     train: vqav2/train
@@ -55,7 +61,57 @@ profiles:
     calibration: vqav2/train
     samples: 512
     settings:
-      upop: {train.batch: 256, train.epochs: 20, interval: 1000, train.checkpointing: true}
+      upop: {train.batch: 256, train.epochs: 30, interval: 1000, train.checkpointing: true}
       madtp: {train.batch: 128, train.epochs: 3, adjustments: 3, train.checkpointing: true}
+      sjp: {train.batch: 128, train.epochs: 6, train.checkpointing: true}
+      comp: {train.batch: 128, train.epochs: 6, train.checkpointing: true}
+    at_ratio:
+      0.5: {upop: {train.epochs: 20}}
     tasks: {vqav2: null}
     whole_datasets: true
+
+parts:
+  captions:
+    title: COCO captions with fewer parameters or tokens
+    reported:
+      columns: [{title: CIDEr, reported: [COCO Caption, cider]}, {title: GFLOPs, reported: [COCO Caption, gflops]}]
+    methods: [finetune, random, upop, madtp, sjp, pdrop-trained, comp]
+    columns:
+      - {metric: spice, title: SPICE}
+      - {metric: bleu4, title: BLEU-4}
+      - {metric: cider, title: CIDEr}
+    note: ""
+    profiles:
+      small:  # a chat model, which UPop and MADTP do not prune. Its ratio is of the language tower's prefill
+        model: HuggingFaceTB/SmolVLM-256M-Instruct
+        resolution: 512
+        ratios: [0.34]
+        leave_out: [upop, madtp, sjp]
+        train: coco/calib
+        val_items: 32
+        calibration: coco/calib
+        samples: 4
+        settings:
+          finetune: {train.batch: 4, train.rate: 3.5e-6, train.projector: false}
+          pdrop-trained: {train.batch: 4, train.rate: 3.5e-6, train.projector: false}
+          comp: {train.batch: 4, train.rate: 3.5e-6, train.projector: false, stages: 12}
+        tasks: {coco-captions: 100}
+      paper:
+        model: model_base_caption_capfilt_large.pth
+        arch: blip-captioning
+        address: https://storage.googleapis.com/sfr-vision-language-research/BLIP/models/model_base_caption_capfilt_large.pth
+        billions: 0.25
+        resolution: 384
+        leave_out: [finetune, pdrop-trained]
+        train: coco/train
+        val: coco/val
+        batch_size: 32
+        calibration: coco/val
+        settings:
+          upop: {train.batch: 256, train.epochs: 16, interval: 100, train.checkpointing: true}
+          madtp: {train.batch: 256, train.epochs: 5, adjustments: 5, train.checkpointing: true}
+          sjp: {train.batch: 256, train.epochs: 10, train.checkpointing: true}
+          comp: {train.batch: 256, train.epochs: 10, train.checkpointing: true}
+        at_ratio:
+          0.5: {upop: {train.epochs: 10}}
+        tasks: {coco-captions: null}

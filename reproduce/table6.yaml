@@ -1,5 +1,5 @@
-# bash reproduce/table6.sh [--profile demo|small|paper]. Costs and results: docs/tokens.md.
-title: Chat models with fewer tokens
+# bash reproduce/table6.sh [--profile demo|small|paper]. Costs and results: docs/comp.md.
+title: Chat models with fewer parameters or tokens
 flops: true
 reported:
   file: comp.csv
@@ -11,7 +11,7 @@ reported:
     - {title: Average score, reported: [benchmark average, avg_score]}
     - {title: TFLOPs, reported: [benchmark average, tflops]}
   note: The summary does not name the six benchmarks of the average.
-methods: [fastv, pdrop, dart, visionzip, random, downscale, pdrop-trained]
+methods: [fastv, pdrop, dart, visionzip, random, downscale, pdrop-trained, dart-trained, visionzip-trained, comp]
 columns:
   - {task: gqa, metric: accuracy, title: GQA}
   - {task: mmbench, metric: accuracy, title: MMBench}
@@ -28,7 +28,7 @@ profiles:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 512  # one tile
     ratios: [0.34]
-    leave_out: [pdrop-trained]
+    leave_out: [pdrop-trained, dart-trained, visionzip-trained, comp]
     calibration: photos
     samples: 2
     split: demo
@@ -37,16 +37,21 @@ profiles:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 1024  # five tiles, so that the image is most of a prompt
     ratios: [0.575]  # downscale can meet it, with 5 × 5 of a tile's 8 × 8 tokens
+    leave_out: [dart-trained, visionzip-trained]
     train: vqav2/train
+    val_items: 24
     steps: 200
     calibration: coco/calib
     samples: 4
     settings:
-      pdrop-trained: &short {train.batch: 4, train.rate: 3.5e-6, train.projector: false, train.checks: 2}
+      pdrop-trained: {train.batch: 4, train.rate: 3.5e-6, train.projector: false, train.checks: 2}
+      comp: {train.batch: 4, train.rate: 3.5e-6, train.projector: false, train.checks: 2, stages: 12}
     tasks: {pope: 540, scienceqa: 200}
   paper:
     model: llava-hf/llava-1.5-7b-hf
+    billions: 7.06
     stand_in: false
+    protocol: published
     ratios: [0.46, 0.62]
     calibration: coco/calib
     samples: 8
@@ -54,5 +59,8 @@ profiles:
     batch_size: 16
     settings:
       pdrop-trained: {train.checkpointing: true, train.shard: true}
+      dart-trained: {train.checkpointing: true, train.shard: true}
+      visionzip-trained: {train.checkpointing: true, train.shard: true}
+      comp: {train.epochs: 1, train.batch: 128, train.warmup: 0.03, train.checkpointing: true, train.shard: true}
     tasks: {gqa: null, mmbench: null, mme: null, textvqa: null, vqav2: null, scienceqa: null, pope: null}
     whole_datasets: true

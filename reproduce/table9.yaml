@@ -39,6 +39,7 @@ profiles:
     one_template: true
   paper:
     model: laion/CLIP-ViT-bigG-14-laion2B-39B-b160k
+    billions: 2.54
     stand_in: false
     protocol: published
     ratios: [0.6]

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import skeleton
@@ -48,3 +49,16 @@ def test_the_papers_gflops_come_from_tracing(config, images, printed, tmp_path):
 
 def test_the_nlvr_model_has_the_originals_parameters(tmp_path):
     assert round(shapes(blip("BlipForNlvr"), tmp_path).parameter_count / 1e6, 1) == 259.4
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_count_equals_pytorchs_own(mode):
+    with mode():
+        x, layer = torch.ones(2, 3, 5, 8), torch.nn.Linear(8, 4)
+
+        def run():
+            return torch.einsum("bhij,bhkj->bhik", layer(x), x[..., :4]) @ x
+
+        with FlopCounterMode(display=False) as theirs:
+            run()
+        assert 2 * count_macs(run)[0] == theirs.get_total_flops() == 2 * 30 * (32 + 20 + 40)

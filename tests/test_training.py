@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ from vlmprune.pruning.training import loop
 from vlmprune.pruning.training.data import Training, as_example
 
 QUICK = {"train.batch": 4, "train.rate": 1e-3}
-FEW_CODES = {"madtp": {"codes": 4}}  # a hundred would cost more than a tiny model's layers
+JOINT = ["sjp", "sjp-upop-first", "sjp-simultaneous", "comp"]
+FEW_CODES = {name: {"codes": 4} for name in ["madtp", *JOINT]}  # a hundred would cost more than a tiny model's layers
 
 
 @pytest.fixture
@@ -56,10 +58,12 @@ def assert_same_weights(first, second, tolerance=0.0):
         torch.testing.assert_close(one, other, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("method", ["upop", "madtp"])
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize(
+    ("name", "method"), [*product(ENCODERS, ["upop", "madtp", "comp"]), *product(["clip", "vqa"], JOINT[:-1])]
+)
 def test_the_saved_model_meets_its_budget_and_is_scored(run, encoders, lessons, name, method):
     ratio = 0.2 if name == "captioning" else 0.3  # its tiny decoder, whose tokens stay, has most of the MACs
+    ratio = 0.45 if method in JOINT else ratio
     record, (task, source) = run(name, method, flops=ratio), lessons[name]
     dense, pruned = (vlmprune.load(folder, device="cpu") for folder in (encoders[name], "out"))
     items = {item.id: item for item in separate(hold_out(open_source(source))[0], dense.habits.data)}
@@ -67,7 +71,7 @@ def test_the_saved_model_meets_its_budget_and_is_scored(run, encoders, lessons, 
     batches = [examples[start : start + 4] for start in range(0, len(examples), 4)]
     before, after = (count_macs(lambda m=model: list(map(m.infer, batches)))[0] for model in (dense, pruned))
     assert after / before == pytest.approx(1 - ratio, rel=0.02) == 1 - record["achieved"]
-    assert (pruned.parameter_count < dense.parameter_count) == (method == "upop")
+    assert (pruned.parameter_count < dense.parameter_count) == (method != "madtp")
     rows = log("out")
     assert [int(row["step"]) for row in rows] == [1, 2, 3, 4, 5, 6] and rows[-1]["validation"]
     assert float(rows[-1]["gmacs"]) == pytest.approx(after / len(examples) / 1e9, rel=0.04)
@@ -150,7 +154,7 @@ def test_accumulation_changes_nothing(run):
     assert_same_weights("by-1", "by-4", 2e-4)
 
 
-@pytest.mark.parametrize("method", ["upop", "madtp"])
+@pytest.mark.parametrize("method", ["upop", "madtp", "sjp-simultaneous"])
 def test_gradient_checkpointing_changes_nothing(run, method):
     for value in (False, True):
         run("retrieval", method, str(value), settings={"train.checkpointing": value})
@@ -158,7 +162,7 @@ def test_gradient_checkpointing_changes_nothing(run, method):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize(("method", "dtype"), [("upop", "float16"), ("madtp", "bfloat16")])
+@pytest.mark.parametrize(("method", "dtype"), [("upop", "float16"), ("madtp", "bfloat16"), ("comp", "bfloat16")])
 def test_mixed_precision_follows_float32(run, method, dtype, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
@@ -217,9 +221,11 @@ def in_two_processes(order):
     return json.loads(subprocess.check_output([*launcher, "--nproc-per-node=2", "-m", "vlmprune", *order], env=saving))
 
 
-@pytest.mark.parametrize(("method", "shard"), [("upop", False), ("upop", True), ("madtp", True)])
+@pytest.mark.parametrize(
+    ("method", "shard"), [("upop", False), ("upop", True), ("madtp", True), ("sjp-simultaneous", True)]
+)
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
-    more = ["--batch-size=2"] * (method == "madtp")  # its batches are dealt out whole
+    more = ["--batch-size=2"] * (method != "upop")  # their batches are dealt out whole
     order = arguments(encoders, lessons, method, "two", f"--set=train.shard={shard}", "--json", *more)
     assert in_two_processes(order)["training"]["processes"] == 2
     assert command(*arguments(encoders, lessons, method, "one", *more))[0] == 0
@@ -263,7 +269,8 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
     torch.testing.assert_close(2 * model.loss([talk, alone]) - model.loss([alone]), expected, rtol=0, atol=1e-4)
 
 
-def test_pdrop_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["pdrop-trained", "dart-trained", "comp"])
+def test_a_chat_model_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch, method):
     monkeypatch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
     dense, records = tiny_chat.qwen2(tmp_path / "qwen"), []
     for index in range(8):
@@ -275,7 +282,7 @@ def test_pdrop_is_trained_on_instruction_data_in_shards(command, tmp_path, monke
     order = [
         "prune",
         dense,
-        "--method=pdrop-trained",
+        f"--method={method}",
         "--flops=.3",
         "--train=mix.json",
         "--steps=8",
@@ -288,7 +295,7 @@ def test_pdrop_is_trained_on_instruction_data_in_shards(command, tmp_path, monke
         [float(row["loss"]) for row in log("one")], abs=1e-3
     )
     before, after = (vlmprune.load(folder) for folder in (dense, "out"))
-    assert record["achieved"] == pytest.approx(0.3, abs=0.014) and after.policy.name == "pdrop"
+    assert record["achieved"] == pytest.approx(0.3, abs=0.014) and after.policy.name == method.split("-")[0]
     assert after.checkpoint.resolution == 224
     assert float(log("out")[-1]["loss"]) < float(log("out")[0]["loss"])
     for name, tower in after.towers.items():
@@ -300,7 +307,7 @@ def test_madtp_says_when_it_cannot_remove_so_little(run):
         run("clip", "madtp", flops=0.1)
 
 
-@pytest.mark.parametrize("method", ["upop", "madtp", "random"])
+@pytest.mark.parametrize("method", ["upop", "madtp", "random", "comp"])
 def test_a_budget_out_of_reach_is_refused_before_training(encoders, lessons, method, monkeypatch):
     monkeypatch.setattr(loop._Run, "_step", None)
     data = {"calib" if method == "random" else "train": lessons["nlvr"][1]}

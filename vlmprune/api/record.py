@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,7 @@ def describe(job: Job, adapter: Adapter, pruned: Pruned, protocol: str, notes: l
         "training": job.training
         and {"source": job.training.name, "examples": len(job.training.items), "validation": job.training.validation}
         | {"fingerprint": job.training.fingerprint, "steps": len(pruned.log), "processes": processes()},
+        "search": pruned.search or None,
         "fitted_at": {"resolution": job.checkpoint.resolution, "batch_size": job.runtime.batch_size}
         if pruned.costs
         else job.checkpoint.fitted_at or None,
@@ -57,7 +59,7 @@ def save(record: dict[str, Any], adapter: Adapter, pruned: Pruned, folder: Path)
     adapter.save(make_folder(folder))
     if pruned.log:
         with (folder / LOG).open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, LOG_COLUMNS, lineterminator="\n")
+            writer = csv.DictWriter(file, list(dict.fromkeys(chain(LOG_COLUMNS, *pruned.log))), lineterminator="\n")
             writer.writeheader()
             writer.writerows(pruned.log)
     record["files"] = sorted([RECORD, *_contents(folder)])

@@ -36,7 +36,12 @@ def training_sources(train: str | Path | None, val: str | Path | None, task: str
 
 
 def training(
-    shapes: Adapter, sources: tuple[Source, Source], task: str | None, runtime: Runtime, steps: int | None
+    shapes: Adapter,
+    sources: tuple[Source, Source],
+    task: str | None,
+    runtime: Runtime,
+    steps: int | None,
+    most: int | None = None,
 ) -> Training:
     """Checkpoints are compared by the task's headline score or, without a task, by their loss."""
     assert isinstance(shapes, Learner)
@@ -44,18 +49,18 @@ def training(
     items = separate(source, data)
     if task:
         try:
-            built = Task.build(find_task(task), held, STANDARD, TaskOptions(limit=VALIDATED))
+            built = Task.build(find_task(task), held, STANDARD, TaskOptions(limit=most or VALIDATED))
         except UserError as error:
             raise UserError(
                 f"{error}\nCheckpoints are compared by {task} on {held.name}; --val gives other items."
             ) from error
-        validate, checked = _by_score(built, runtime), built.fingerprint
+        validate, checked, held = _by_score(built, runtime), built.fingerprint, built.source
         instruction = built.decoding.instruction if isinstance(built, Replying) and data == "conversations" else ""
     else:
-        held = held.sample(VALIDATED)
+        held = held.sample(most or VALIDATED)
         validate, checked = _by_loss(separate(held, data), runtime.batch_size), _fingerprint(held)
     fingerprint = digest(_fingerprint(source), checked, instruction)
-    return Training(source.name, items, held.name, validate, fingerprint, steps, instruction)
+    return Training(source.name, items, sources[1].name, validate, fingerprint, steps, instruction, held.size)
 
 
 def _fingerprint(source: Source) -> str:

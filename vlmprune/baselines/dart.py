@@ -16,14 +16,12 @@ class Dart(TokenPolicy):
     image_pivots: PositiveInt = 4
     text_pivots: NonNegativeInt = 4
 
-    trainable = False
-
     def drops(self, layers: int) -> list[int]:
         return [self.layer]
 
     def select(self, prompt: Prompt) -> Tensor:
         count = self.count(prompt.image_size)
-        pivots = self.pivots(prompt.keys, prompt.image, count)
+        pivots = self.pivots(prompt.keys[:, : prompt.asking[0] + 1], prompt.image, count)  # no reply is a pivot
         return least_alike(prompt.decoder.norm(prompt.hidden), prompt.image, pivots, count)
 
     def pivots(self, keys: Tensor, image: Tensor, count: int) -> Tensor:

@@ -5,24 +5,22 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from vlmprune.core.budget import Budget
 from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.encoders import Encoders
-from vlmprune.models.encoding import Attended, Attention, Flow
-from vlmprune.models.learner import Example
+from vlmprune.models.encoding import Attended, Attention, Flow, Scored
+from vlmprune.models.learner import Example, Learner
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import Meter, meets
-from vlmprune.pruning.tokens import Attempts, check_untouched
-from vlmprune.pruning.training.course import Course, spaced
-from vlmprune.pruning.training.loop import train
-from vlmprune.pruning.training.step import Trained
+from vlmprune.pruning.cost import Meter
+from vlmprune.pruning.tokens import WEAKEST, check_untouched
+from vlmprune.pruning.training.steering import ROUGHLY, Steered, begin
+from vlmprune.pruning.training.step import Pruning
 
-COLDEST, HOTTEST = 1e-4, 1e6
 # The authors' control on NLVR2: by how much T moves if the GMACs, of a dense 132.54, are off by more than so many.
 PUBLISHED_MOVES = {30 / 132.54: 1, 10 / 132.54: 0.5, 5 / 132.54: 0.25, 1 / 132.54: 0.1, 0: 0.01}
 
@@ -53,7 +51,8 @@ def importance(at: Attention, first: int, logits: Tensor, real: Tensor) -> Tenso
     """S. Without a class token, its term is left out."""
     terms = [norm(at.received[:, first:] * real), norm(logits.amax(-1) * real)]
     if first:
-        heads = norm(at.outputs[:, :, 1:].float().norm(dim=-1), dim=1)
+        lengths = at.outputs[:, :, 1:].float().norm(dim=-1)
+        heads = norm(lengths if at.mask is None else lengths * at.mask[:, None], dim=1)
         terms.append((at.from_first[:, :, 1:] * heads).sum(1) * real)
     return torch.stack(terms).mean(0)
 
@@ -79,7 +78,7 @@ def merge(flow: Flow, first: int, scores: Tensor, real: Tensor, count: int) -> F
     if flow.places is not None:  # it may be read only after the last of its members
         last = (flow.places[:, first:] * others).amax(1, keepdim=True).where(others.any(1, keepdim=True), 1 << 30)
         flow = flow._replace(places=torch.cat([flow.places[rows, kept], last], 1))
-    return flow._replace(hidden=hidden)
+    return flow._replace(hidden=hidden, scores=functional.pad(scores.detach().gather(1, best), (0, 1)))
 
 
 class DynamicTokens(TokenPolicy):
@@ -87,6 +86,8 @@ class DynamicTokens(TokenPolicy):
 
     codes: PositiveInt = 100
     temperature: NonNegativeFloat = 0  # the higher, the fewer stay; 0 keeps all
+    text_temperature: NonNegativeFloat | None = None  # None: the same
+    alignment: NonNegativeFloat = 0.1  # the weight of its loss
 
     for_chat = False
     for_encoders = True
@@ -106,81 +107,65 @@ class DynamicTokens(TokenPolicy):
             features = over_tokens(logits / codes.shape[1] ** 0.5, real).to(x.dtype) @ x
             features = (features if mapping is None else mapping(features)).float()
             flow = flow._replace(summary=features if flow.summary is None else flow.summary + features)
-        if not self.temperature:
+        temperature = self.temperature if place.tower == "vision" else self.for_text
+        if not temperature and not place.onlooker:
             return flow
         scores = importance(attended.attention, first, logits, real)
-        above = scores > threshold(scores, logits, real, self.temperature)[:, None]
+        if place.onlooker:
+            place.onlooker(Scored(scores.detach(), real, first))
+        above = scores > threshold(scores, logits, real, temperature)[:, None] if temperature else real
         count = int((above & real).sum(1).max())
-        return merge(flow, first, scores, real, count) if 1 <= count < x.shape[1] - 1 else flow
+        if 1 <= count < x.shape[1] - 1:
+            return merge(flow, first, scores, real, count)
+        return flow._replace(scores=scores.detach())
 
+    @property
+    def for_text(self) -> float:
+        return self.temperature if self.text_temperature is None else self.text_temperature
 
-class Guided(Course):
-    """The task's loss with the alignment loss, while the temperature is steered to the budget."""
+    def scaled(self, factor: float) -> TokenPolicy:
+        text = self.text_temperature and factor * self.text_temperature
+        return self.model_copy(update={"temperature": factor * self.temperature, "text_temperature": text})
 
-    temperature: Tensor
-    landed: Tensor  # the temperature at which the weights of the last check meet the budget
-
-    def __init__(self, model: Encoders, meter: Meter, settings: "Madtp", ratio: float) -> None:
-        super().__init__(model, meter)
-        self.encoders, self.settings, self.ratio = model, settings, ratio
-        self.codebook = model.policy_weights.requires_grad_()
-        for name in ("temperature", "landed"):
-            self.register_buffer(name, torch.ones((), dtype=torch.float64, device=model.device))
-
-    def before(self, step: int, steps: int) -> None:
-        due = step - 1 in spaced(self.settings.adjustments, steps)
-        if step == 0 or (due and self.settings.control == "solve"):  # the first refuses a budget that is out of reach
-            solved = self._solve(strict=step == 0)
-            self.temperature.fill_(solved if self.settings.control == "solve" else 1)
-        elif due:
-            gap = self.ratio - self.meter.removed(self.at(self.temperature))
-            move = next(move for least, move in PUBLISHED_MOVES.items() if abs(gap) >= least)
-            self.temperature.add_(math.copysign(move, gap)).clamp_(min=COLDEST)
-        self.learner.follow(self.at(self.temperature))
-
-    def loss(self, examples: Sequence[Example]) -> Tensor:
-        with self.encoders.summaries() as features:
-            loss = self.learner.loss(examples)
+    def loss(self, model: Learner, examples: Sequence[Example]) -> Tensor:
+        """With the alignment loss."""
+        assert isinstance(model, Encoders)
+        with model.summaries() as features:
+            loss = model.loss(examples)
         if "text" not in features:
             return loss
         vision = features["vision"].unflatten(0, (-1, len(examples))).mean(0)  # over the two images of a pair
-        return loss + self.settings.alignment * (1 - torch.cosine_similarity(vision, features["text"], dim=-1)).mean()
-
-    def settle(self) -> None:
-        self.learner.follow(self.at(self.landed.fill_(self._solve(strict=False))))
-
-    def macs(self) -> float:
-        return self.meter.macs()
-
-    def fits(self, macs: float) -> bool:
-        return meets(1 - macs / self.meter.dense, self.ratio)
-
-    def at(self, temperature: Tensor | float) -> TokenPolicy:
-        return self.learner.policy.model_copy(update={"temperature": float(temperature)})
-
-    def _solve(self, strict: bool) -> float:
-        """Walk from the present temperature in growing steps until the budget is passed, and then close in."""
-        attempts, step = Attempts(self.meter, self.ratio), 0.25
-
-        def excess(log: float) -> float:
-            return attempts.excess(self.at(math.exp(log)))
-
-        near = far = math.log(self.temperature)
-        while excess(near) * excess(far) > 0:
-            further = min(max(far + math.copysign(step, excess(far)), math.log(COLDEST)), math.log(HOTTEST))
-            if further == far:
-                break
-            near, far, step = far, further, 2 * step
-        attempts.close_in(excess, near, far, precision=1e-4)
-        best: Any = attempts.within_tolerance() if strict else attempts.nearest()
-        return float(best.temperature)
+        return loss + self.alignment * (1 - torch.cosine_similarity(vision, features["text"], dim=-1)).mean()
 
 
-class Madtp(Trained):
+class Guided(Steered):
+    """MADTP's course, in which the factor is the temperature."""
+
+    def __init__(self, model: Encoders, meter: Meter, settings: "Madtp", ratio: float) -> None:
+        super().__init__(model, meter, ratio, settings.adjustments)
+        self.settings = settings
+        with model.all_tokens():
+            self.left = meter.macs() / meter.dense  # by an earlier step
+
+    def adjust(self, part: int) -> float:
+        if part == 0:
+            self.solve(self.ratio).within_tolerance()  # refuses a budget that is out of reach
+        if self.settings.control == "solve":
+            progress = min((part + 1) / max(self.settings.ramp * self.adjustments, 1), 1)
+            return self.factor_for(1 - self.left * ((1 - self.ratio) / self.left) ** progress, ROUGHLY)
+        if part == 0:
+            return 1
+        gap = self.ratio - self.meter.removed(self.base.scaled(float(self.pressure)))
+        move = next(move for least, move in PUBLISHED_MOVES.items() if abs(gap) >= least)
+        return max(float(self.pressure) + math.copysign(move, gap), WEAKEST)
+
+
+class Madtp(Pruning):
     codes: PositiveInt = 100
     alignment: NonNegativeFloat = 0.1
     control: Literal["solve", "published"] = "solve"
-    adjustments: PositiveInt = 5  # the parts of the run, between which the temperature is set anew
+    adjustments: PositiveInt = 6  # the parts of the run, between which the temperature is set anew
+    ramp: float = Field(default=0.5, ge=0, le=1)  # the share of them in which it approaches the budget
 
     kind: ClassVar[str] = "madtp"
     encoders_only: ClassVar[bool] = True
@@ -192,10 +177,7 @@ class Madtp(Trained):
     def apply(self, context: Context, budget: Budget) -> None:
         model = context.model
         assert isinstance(model, Encoders)
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(context.seed)
-            model.follow(DynamicTokens(name="madtp", codes=self.codes))
-        course = Guided(model, context.meter, self, budget.ratio)
-        train(context, course, self.train, "Training", self.train.steps(context.lessons))
-        model.policy_weights.requires_grad_(False)
-        model.follow(course.at(course.landed))
+        begin(
+            model, DynamicTokens(name="madtp", codes=self.codes, alignment=self.alignment, temperature=1), context.seed
+        )
+        Guided(model, context.meter, self, self.ratio(budget)).run(context, self.train, "Training", self.steps(context))

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from vlmprune.core.budget import Budget
 from vlmprune.core.errors import UserError
-from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.encoders import Encoders
 from vlmprune.models.structure import Masks
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, EncoderMeter
-from vlmprune.pruning.training.course import Course
+from vlmprune.pruning.cost import TOLERANCE, Meter
+from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.loop import train
-from vlmprune.pruning.training.step import Trained
+from vlmprune.pruning.training.steering import Steered
+from vlmprune.pruning.training.step import Pruning
+from vlmprune.pruning.training.team import agreed
 
 
 def progress(step: int, steps: int) -> float:
@@ -27,8 +28,8 @@ def progress(step: int, steps: int) -> float:
 
 def standardise(gradient: Tensor, attention: Tensor) -> Tensor:
     """Z-scores, taken once over all attention entries and once over all MLP entries."""
-    z = torch.empty_like(gradient)
-    for group in (attention, ~attention):
+    z = torch.zeros_like(gradient)
+    for group in (group for group in (attention, ~attention) if group.sum() > 1):
         z[group] = (gradient[group] - gradient[group].mean()) / gradient[group].std().clamp_min(1e-30)
     return z
 
@@ -48,29 +49,39 @@ def losers(z: Tensor, weights: Tensor, amount: float) -> Tensor:
 class Search(Course):
     """An entry weighs its MACs, where the authors weigh 36 and 1. That moves the threshold, and not the order."""
 
-    searching = True
+    searching, learns = True, False
     summed: Tensor
 
-    def __init__(self, model: Encoders, meter: EncoderMeter, amount: float, interval: int) -> None:
+    def __init__(self, model: Encoders, meter: Meter, target: float, interval: int) -> None:
         super().__init__(model, meter)
-        self.masks, self.amount, self.interval = Masks(model.units()), amount, interval
+        self.masks, self.target, self.interval = Masks(model.units()), target, interval
         self.masks.heads.requires_grad_(False)
         self.sizes = [len(mask) for mask in self.masks.dimensions]
-        counts = torch.tensor(self.sizes, device=model.device)
+        self.counts = counts = torch.tensor(self.sizes, device=model.device)
         self.attention = counts.new_tensor([u.kind != "mlp" for u in self.masks.units]).bool().repeat_interleave(counts)
-        by_module = torch.tensor(meter.by_sublayer(self.masks.units), dtype=torch.float64, device=model.device)
-        self.weights = (by_module / counts).repeat_interleave(counts)
-        self.most = float((by_module - by_module / counts).sum())
+        self._count()
         self.register_buffer("summed", torch.zeros_like(self.weights))
+
+    def _count(self) -> None:
+        whole, spent = self.meter.by_sublayer(self.masks.units)
+        counted = agreed(self.counts.new_tensor([whole, *spent], dtype=torch.float64))
+        self.whole, each = float(counted[0]), counted[1:] / self.counts
+        self.weights = each.repeat_interleave(self.counts)
+        self.fewest = self.whole - float((counted[1:] - each).sum())
+
+    def factor(self, schedule: Schedule, step: int, steps: int) -> float:
+        return 1
 
     def after(self, step: int, steps: int) -> None:
         masks = self.masks.dimensions
         gradient = torch.cat([torch.zeros_like(mask) if mask.grad is None else mask.grad for mask in masks])
         if gradient.isfinite().all():  # in float16, a step may overflow and be skipped
             self.summed += gradient
+        if step == steps - 1 and self.learner.depends_on_batch:  # the token counts have moved with the weights
+            self._count()
         if step % self.interval == 0 or step == steps - 1:
             share = progress(step, steps)
-            values = 1 - share * self._losers(share * self.amount)
+            values = 1 - share * self._losers(share * (self.whole - self.target))
             for mask, own in zip(masks, values.split(self.sizes), strict=True):
                 mask.copy_(own)
 
@@ -85,10 +96,10 @@ class Search(Course):
 
     def macs(self) -> float:
         """Once the fading entries are gone."""
-        return self.meter.dense - float(self.weights[torch.cat([*self.masks.dimensions]) < 1].sum())
+        return self.whole - float(self.weights[torch.cat([*self.masks.dimensions]) < 1].sum())
 
 
-class UPop(Trained):
+class UPop(Pruning):
     """The first half of the steps search, and the second retrain."""
 
     interval: PositiveInt | None = None  # steps between mask updates. None: a hundredth of the search
@@ -96,23 +107,21 @@ class UPop(Trained):
     kind: ClassVar[str] = "upop"
     encoders_only: ClassVar[bool] = True
 
-    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None:
-        super().check(shapes, layers, budget)
-        if shapes.depends_on_batch:
-            raise UserError(f"upop needs fixed token counts, but {shapes.checkpoint.name} varies them. Run upop first.")
-
     def apply(self, context: Context, budget: Budget) -> None:
-        model, meter, steps = context.model, context.meter, self.train.steps(context.lessons)
-        assert isinstance(model, Encoders) and isinstance(meter, EncoderMeter)
-        half, target = math.ceil(steps / 2), (1 - budget.ratio) * meter.dense
-        search = Search(model, meter, meter.macs() - target, self.interval or max(half // 100, 1))
-        if search.amount - search.most > TOLERANCE * target:
+        model, meter, steps, ratio = context.model, context.meter, self.steps(context), self.ratio(budget)
+        assert isinstance(model, Encoders)
+        half, target = math.ceil(steps / 2), (1 - ratio) * meter.dense
+        search = Search(model, meter, target, self.interval or max(half // 100, 1))
+        if search.fewest > (1 + TOLERANCE) * target:
+            most = 1 - search.fewest / meter.dense
             raise UserError(
-                f"upop can remove at most {search.most / meter.dense:.1%} of the MACs, not {budget.ratio:.1%}: the "
-                "rest goes to embeddings, heads, and one dimension of each sublayer. Ask for less."
+                f"upop can remove at most {most:.1%} of the MACs, not {ratio:.1%}: the rest goes to embeddings, "
+                "heads, and one dimension of each sublayer. Ask for less."
             )
         with search.masks.applied():
             train(context, search, self.train, "Search", half)
         model.slice(search.masks)
-        if steps > half:
-            train(context, Course(model, meter), self.train, "Retraining", steps - half, start=half)
+        if model.depends_on_batch:  # its token counts move with its weights
+            Steered(model, meter, ratio).run(context, self.train, "Retraining", steps - half)
+        elif steps > half:
+            train(context, Course(model, meter), self.train, "Retraining", steps - half)

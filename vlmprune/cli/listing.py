@@ -39,8 +39,11 @@ def catalogue(kind: str) -> list[dict[str, str]]:
         case "datasets":
             return [{"name": n, "splits": ", ".join(find_dataset(n).splits)} for n in defined("dataset")]
         case "tables":
-            grids = {name: find_grid(name) for name in sorted(defined("table"), key=int)}
-            return [{"name": n, "profiles": ", ".join(g.profiles), "title": g.title} for n, g in grids.items()]
+            tables = {name: find_grid(name) for name in sorted(defined("table"), key=int)}
+            return [
+                {"name": n, "profiles": ", ".join(g.profiles), "title": g.title, "parts": ", ".join([g.name, *g.parts])}
+                for n, g in tables.items()
+            ]
     raise unknown("list", kind, KINDS)
 
 

@@ -9,6 +9,9 @@ from vlmprune.cli.options import Device, Dtype, Limit, Protocol, read_settings, 
 from vlmprune.runner.options import TableOptions
 
 Profile = Annotated[str, Option(help="demo, small or paper.")]
+Part = Annotated[
+    str | None, Option(help="One of the parts in `list tables`. Default: all; with --model or --methods, the first.")
+]
 Data = Annotated[Path | None, Option(help="A folder with one subfolder per dataset. Default: $VLMPRUNE_DATA.")]
 Model = Annotated[str | None, Option(help="Another model than the profile's.")]
 Out = Annotated[Path, Option(help="The folder for results, tables and the cache.")]
@@ -18,6 +21,7 @@ Update = Annotated[bool, Option("--update", help="Write to the checkout's commit
 def table(
     number: Annotated[str, Argument(metavar="N", help="See `vlmprune list tables`.")],
     profile: Profile = "demo",
+    part: Part = None,
     protocol: Protocol = None,
     data: Data = None,
     model: Model = None,
@@ -35,14 +39,14 @@ def table(
 ) -> None:
     """Run a table, write its CSV and LaTeX, and compare it with its reference."""
     from vlmprune.core.files import checkout, resource
-    from vlmprune.core.grid import find_grid
+    from vlmprune.core.grid import find_grid, find_parts
     from vlmprune.core.recipe import find_recipe
     from vlmprune.core.results import read_results, results_file
 
     options: dict[str, Any] = {"profile": profile, "protocol": protocol, "data": data, "model": model, "seeds": seeds}
     options |= {"methods": split(methods, "--methods"), "ratios": split(ratios, "--ratios"), "limit": limit}
-    options |= {"settings": read_settings(settings), "device": device, "dtype": dtype}
-    grid = find_grid(number)
+    options |= {"settings": read_settings(settings), "device": device, "dtype": dtype, "part": part}
+    grid = find_grid(number, part)
     if update:
         checkout()
     stand_in = grid.profile(profile).stand_in
@@ -51,17 +55,17 @@ def table(
     for ratio in options["ratios"] or ():
         grid.budget(ratio)
 
-    from vlmprune.report.compare import Comparison, compare
+    from vlmprune.report.compare import compare_parts
     from vlmprune.runner import preview
     from vlmprune.runner.plan import Plan
     from vlmprune.runner.table import run_table
 
     if dry_run:
-        print(preview.dry_run(Plan(number, TableOptions(**options))))
+        print("\n\n".join(preview.dry_run(Plan(number, each)) for each in TableOptions(**options).by_part(number)))
         return
     committed = read_results(results_file(resource(), profile, int(number)))
     run = run_table(number, out=out, update=update, **options)
-    comparison = compare(grid, run.rows, committed) if run.rows else Comparison("No cell finished.", 0, 0)
+    comparison = compare_parts(find_parts(number).values(), run.rows, committed)
     print(f"{comparison.text}\n")
     if comparison.compared:
         print(f"{comparison.compared - comparison.differing} of {comparison.compared} cells agree with the reference.")
@@ -95,13 +99,14 @@ def figures(
 def fetch(
     number: Annotated[str, Option("--table", metavar="N")],
     profile: Profile = "demo",
+    part: Part = None,
     data: Data = None,
     model: Model = None,
 ) -> None:
     """Download a table's model and data, and name what must be got by hand."""
     from vlmprune.runner.fetch import fetch
 
-    missing = fetch(number, profile, data=data, model=model)
+    missing = fetch(number, profile, part=part, data=data, model=model)
     print("\n\n".join(missing) or "Everything is ready.")
     if missing:
         raise Exit(1)

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from vlmprune.core.budget import Budget, parse_budget, parse_flops
 from vlmprune.core.definitions import find_file
-from vlmprune.core.errors import unknown
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.protocol import PUBLISHED, PUBLISHED_FOR_MACS, Protocol, find_protocol
 from vlmprune.core.recipe import find_recipe
-from vlmprune.core.schema import Strict, read_yaml
+from vlmprune.core.schema import Strict, check, read_yaml
 
 Settings = dict[str, Any]  # changes to a recipe, as `--set` writes them
 
@@ -28,7 +29,7 @@ class Reported(Strict):
 
     file: str
     paper: str
-    table: str
+    table: str  # or several, joined by " and "
     model: str
     sources: list[str]  # a cell comes from the first of these that has it
     variants: list[str] | None = None  # None: all
@@ -58,7 +59,8 @@ class Variant:
     @classmethod
     def plain(cls, method: str) -> "Variant":
         name, recipe = find_recipe(method)
-        return cls(method, recipe.title or name, (recipe.reported_as, ""))
+        theirs, _, variant = recipe.reported_as.partition(", ")
+        return cls(method, recipe.title or name, (theirs, variant))
 
 
 def describe(settings: Mapping[str, Any]) -> str:
@@ -85,9 +87,12 @@ class Profile(Setup):
     model: str
     arch: str | None = None  # if `model` is a file, which lies in the data folder
     address: str = ""  # and where to get it
+    billions: PositiveFloat | None = None  # of parameters, to refuse a cell before the model is downloaded
     stand_in: bool = True
     protocol: str = "standard"
     ratios: list[float | str]
+    at_ratio: dict[float, dict[str, Settings]] = {}  # further `settings`
+    at_most: dict[str, float] = {}  # by method: the last of the ratios that it can reach
     leave_out: list[str] = []  # methods, or an ablation's changes
     calibration: str
     samples: PositiveInt | None = None
@@ -101,12 +106,16 @@ class Profile(Setup):
     batch_size: PositiveInt | None = None
     train: str | None = None  # what the trained methods learn from
     val: str | None = None  # and select on, by the first task's score. None: a part of `train`
+    val_items: PositiveInt | None = None
     steps: PositiveInt | None = None  # None: each recipe's epochs
 
     @property
     def lessons(self) -> dict[str, str]:
         """The datasets for training, by the split that they stand for."""
         return {split: name for split, name in {"train": self.train, "val": self.val}.items() if name}
+
+    def reaches(self, method: str, budget: Budget) -> bool:
+        return budget.ratio <= self.at_most.get(method, 1) or budget.ratio not in self.ratios
 
     def is_papers_model(self, name: str) -> bool:
         """By its hub id, or as a folder or file named after it."""
@@ -128,8 +137,16 @@ class Grid(Strict):
     columns: list[Column]  # unless there is a mean, the last is the headline
     mean: bool = True
     note: str = ""
+    against: dict[str, str] = {}  # by label: the row with which a row is compared, seed by seed
     published: Setup = Setup()
     profiles: dict[str, Profile]
+    name: str = ""  # of this part, in a table with several models or tasks
+    part: str = ""  # as its rows name it: the first part's is empty
+    parts: dict[str, dict[str, Any]] = {}  # the others, each by how it differs from the first
+
+    def protocol(self, name: str) -> Protocol:
+        found = find_protocol(name)
+        return PUBLISHED_FOR_MACS if self.flops and found is PUBLISHED else found
 
     def profile(self, name: str) -> Profile:
         if name not in self.profiles:
@@ -139,14 +156,15 @@ class Grid(Strict):
     def budget(self, ratio: float | str) -> Budget:
         return parse_flops(ratio) if self.flops else parse_budget(ratio)
 
-    def setup(self, profile: Profile, protocol: str) -> Setup:
+    def setup(self, profile: Profile, protocol: str, ratio: float = 0) -> Setup:
         """The profile's own, where the paper's protocol has nothing else."""
         paper = self.published if protocol == "published" else Setup()
-        names = {*profile.settings, *paper.settings}
+        layers = paper.settings, profile.settings, profile.at_ratio.get(ratio, {})
+        names = {name for each in layers for name in each}
         return Setup(
             resolution=paper.resolution or profile.resolution,
             layers=paper.layers or profile.layers,
-            settings={name: paper.settings.get(name, {}) | profile.settings.get(name, {}) for name in names},
+            settings={name: {k: v for each in layers for k, v in each.get(name, {}).items()} for name in names},
         )
 
     def variants(self, profile: Profile | None = None) -> list[Variant]:
@@ -172,5 +190,19 @@ def _variants(entry: str | Ablation) -> list[Variant]:
     return variants
 
 
-def find_grid(table: int | str) -> Grid:
-    return read_yaml(Grid, find_file("table", str(table)))
+def find_parts(table: int | str) -> dict[str, Grid]:
+    """By name. A part has the profiles that it lists, and takes from the first part what it does not set."""
+    first = read_yaml(Grid, path := find_file("table", str(table)))
+    parts, shared = {first.name: first}, first.model_dump(exclude={"parts"})
+    for name, own in first.parts.items():
+        profiles = {key: shared["profiles"][key] | changes for key, changes in own["profiles"].items()}
+        merged = {"name": name, "part": name, "reported": shared["reported"] | own["reported"], "profiles": profiles}
+        parts[name] = check(Grid, shared | own | merged, f"{path}, {name}")
+    return parts
+
+
+def find_grid(table: int | str, part: str | None = None) -> Grid:
+    parts = find_parts(table)
+    if part and part not in parts:
+        raise unknown("part", part, parts) if len(parts) > 1 else UserError(f"Table {table} has no parts.")
+    return parts[part] if part else next(iter(parts.values()))

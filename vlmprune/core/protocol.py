@@ -1,6 +1,6 @@
 """The two protocols. What each changes in a method stands in that method's recipe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from vlmprune.core.errors import unknown
@@ -40,6 +40,8 @@ PUBLISHED = Protocol(
     released_choices=True,
     evaluation_dtype="bfloat16",
 )
+# UPop, MADTP and CoMP, whose tables count MACs, score as the benchmarks do, but for the framing of retrieval.
+PUBLISHED_FOR_MACS = replace(STANDARD, name="published", retrieval_view="squash", retrieval_words=30)
 PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, PUBLISHED)}
 
 

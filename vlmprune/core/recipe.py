@@ -27,12 +27,14 @@ class Recipe(Strict):
         return any(step.get("kind") != "train" for step in self.steps)
 
     def settled(self, protocol: str, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """The steps under a protocol, after `settings` such as {"allocation.alpha": 5}."""
+        """The steps under a protocol, after `settings` such as {"allocation.alpha": 5} or {"upop.train.rate": 1e-5}."""
         steps = deepcopy(self.steps)
         for key, value in [*(self.published.items() if protocol == "published" else ()), *settings.items()]:
-            part, _, option = key.partition(".")
+            kind, _, rest = key.partition(".")
+            named = [step for step in steps if step.get("kind") == kind and rest and kind != "train"]
+            part, _, option = (rest if named else key).partition(".")
             kinds = {step.get("kind") for step in steps if part in step}  # steps of another kind would refuse it
-            for step in [step for step in steps if step.get("kind") in kinds] or steps:
+            for step in named or [step for step in steps if step.get("kind") in kinds] or steps:
                 if option:
                     step[part] = spell_out(step.get(part)) | {option: value}
                 else:

@@ -12,6 +12,7 @@ REGISTRY = {
         "train": "vlmprune.pruning.training.step:Trained.read",
         "upop": "vlmprune.baselines.upop:UPop.read",
         "madtp": "vlmprune.baselines.madtp:Madtp.read",
+        "comp": "vlmprune.methods.comp.step:Comp.read",
     },
     "token policy": {
         "fastv": "vlmprune.baselines.fastv:FastV",
@@ -21,6 +22,7 @@ REGISTRY = {
         "random": "vlmprune.baselines.controls:Random",
         "downscale": "vlmprune.baselines.controls:Downscale",
         "madtp": "vlmprune.baselines.madtp:DynamicTokens",
+        "comp": "vlmprune.methods.comp.modes:JointDrop",
     },
     "score": {
         "magnitude": "vlmprune.baselines.magnitude:score",

@@ -10,10 +10,13 @@ from vlmprune.core.schema import Strict, check
 
 SCHEMA = "v1"
 WEIGHTS = "weights"  # the task of the rows that count a tower's zeros
+SEARCH = "search"  # and of those that say what a staged search took
+OPTIONAL = ("part", "device")
 
 
 class Result(Strict):
     table: int
+    part: str = ""  # empty for a table's first; a file has the column only if it needs it
     profile: str
     protocol: str
     model: str
@@ -83,7 +86,7 @@ def merge_results(path: Path, rows: Iterable[Result]) -> None:
     with FileLock(path.with_suffix(".lock")):
         merged = {row.key: row for row in [*read_results(path), *rows]}
         ordered = [merged[key] for key in sorted(merged)]
-        columns = [column for column in COLUMNS if column != "device" or any(row.device for row in ordered)]
+        columns = [column for column in COLUMNS if column not in OPTIONAL or any(getattr(r, column) for r in ordered)]
         if itemised := [row for row in ordered if row.outcomes]:
             write_rows(path.with_suffix(".outcomes.csv"), [*(c for c in columns if c in KEY), "outcomes"], itemised)
         write_rows(path, columns, ordered)

@@ -16,10 +16,11 @@ from vlmprune.core.text import clean_caption
 from vlmprune.models import blip_original
 from vlmprune.models.base import Batch, Feed, Tower
 from vlmprune.models.blip_attention import Memory, accept_memory
+from vlmprune.models.blip_decoding import text_losses
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.dual import normalise
 from vlmprune.models.encoders import Encoders
-from vlmprune.models.encoding import Flow, fused_attention
+from vlmprune.models.encoding import Flow, Scored, fused_attention
 from vlmprune.models.learner import Example
 from vlmprune.models.pretrained import MLP, Linears, find_blocks, sublayers
 from vlmprune.models.structure import Sublayer
@@ -150,6 +151,13 @@ class Blip(Encoders):
                 assert read.real is not None
                 states |= {index: state[real] for index, state, real in zip(batch, read.states, read.real, strict=True)}
         return [states[index] for index in range(len(rows))]
+
+    def _decoder_losses(self, ids: Tensor, real: Tensor, memory: Memory, given: int = 1) -> Tensor:
+        """No policy scores the decoder's tokens, so to an onlooker they matter alike."""
+        losses = text_losses(self.model.text_decoder, ids, real, memory, given)
+        if self.onlooker:
+            self.onlooker(Scored(real[:, 1:].float(), real[:, 1:]))
+        return losses
 
     def _ids(self, texts: Sequence[str], first: int | None, limit: int = TOKENS) -> list[list[int]]:
         """Token ids up to [SEP], with `first` in place of [CLS]."""

@@ -48,7 +48,7 @@ class BlipCaptioning(Blip, Captioner):
     def loss(self, examples: Sequence[Example]) -> Tensor:
         ids, real = self._tokenize([self.prompt + text for text in self._cleaned(examples)], self.dec_token, False)
         memory, given = Memory(self._see_normalised(self.normalised(examples))), len(self._opening)
-        return (text_losses(self.model.text_decoder, ids, real, memory, given) / real[:, given:].sum(1)).mean()
+        return (self._decoder_losses(ids, real, memory, given) / real[:, given:].sum(1)).mean()
 
     def infer(self, examples: Sequence[Example]) -> object:
         """The decoder reads the given caption once, so that the count does not depend on what the model writes."""

@@ -85,7 +85,7 @@ class BlipVqa(Blip, Answerer):
         read = self._read(ids, real, Memory(self._see_normalised(self.normalised(examples))))
         assert read.real is not None
         memory = Memory(read.states[rows], read.real[rows])
-        return text_losses(self.model.text_decoder, *self._tokenize(answers, self.dec_token, False), memory)
+        return self._decoder_losses(*self._tokenize(answers, self.dec_token, False), memory)
 
     def _quiz(self, batch: Batch) -> tuple[list[str], list[str]]:
         """Questions and answers made of captions: "a man rides a horse" gives "a man rides a what?" and "horse"."""

@@ -39,8 +39,9 @@ class TrainedChat(ChatBase):
             spans.append(self._around(next(sights), ids) if example.images else self.span(ids))
             grown = len(spans[-1].visual) - len(ids)  # the image comes before every reply
             targets.append(torch.tensor([NO_TARGET] * grown + following, device=self.device))
-        rows = ThinnedRows.empty(self.decoder, self.device, policy=self.policy).pick([0] * len(spans))
-        states, wanted = rows.study(spans, pad_sequence(targets, batch_first=True, padding_value=NO_TARGET))
+        rows = ThinnedRows.empty(self.decoder, self.device, policy=self.policy, onlooker=self.onlooker)
+        padded = pad_sequence(targets, batch_first=True, padding_value=NO_TARGET)
+        states, wanted = rows.pick([0] * len(spans)).study(spans, padded)
         losses = functional.cross_entropy(self.model.get_output_embeddings()(states).float(), wanted, reduction="none")
         counts = [int((row != NO_TARGET).sum()) for row in targets]
         return torch.stack([own.sum() / max(len(own), 1) for own in losses.split(counts)]).mean()

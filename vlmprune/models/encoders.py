@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from vlmprune.core.errors import UserError
 from vlmprune.models.dual import normalise
-from vlmprune.models.encoding import Flow, Place, run_block
+from vlmprune.models.encoding import Flow, Place, Scored, run_block
 from vlmprune.models.learner import Example, Learner
 from vlmprune.models.tokens import Tile, TokenPolicy
 
@@ -94,8 +94,11 @@ class Encoders(Learner):
 
     def _thin(self, tower: str, flow: Flow, first: int = 1, memory: object = None) -> Flow:
         for layer, block in enumerate(self.towers[tower].blocks):
-            place = Place(tower, layer, first, self.policy_weights)
+            place = Place(tower, layer, first, self.policy_weights, self.onlooker)
             flow = block.module(flow, place=place, thin=self.policy.thin, memory=memory)
+        if self.onlooker and flow.scores is not None:
+            real = torch.ones_like(flow.scores, dtype=torch.bool) if flow.real is None else flow.real[:, first:]
+            self.onlooker(Scored(flow.scores, real, first))
         if self._summaries is not None and flow.summary is not None:
             self._summaries.setdefault(tower, flow.summary)
         return flow

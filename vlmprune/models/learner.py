@@ -19,6 +19,7 @@ from vlmprune.core.hub import POLICY_WEIGHTS
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Tower
 from vlmprune.models.checkpoint import Checkpoint, read_versioned
+from vlmprune.models.encoding import Onlooker
 from vlmprune.models.pretrained import Pretrained
 from vlmprune.models.structure import Masks, Sublayer, Units, find_units
 from vlmprune.models.tokens import ALL_TOKENS, TokenPolicy
@@ -55,6 +56,7 @@ class Learner(Pretrained):
 
     habits: Habits
     policy: TokenPolicy = ALL_TOKENS
+    onlooker: Onlooker | None = None  # if set, `loss` tells it of every token that a layer which can be sliced reads
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         path = checkpoint.folder / SHAPES_FILE
@@ -80,7 +82,7 @@ class Learner(Pretrained):
 
     def check_training(self) -> None:
         if not self.policy.trainable:
-            raise UserError(f"A model cannot be trained under {self.policy.name}. Use pdrop, visionzip or random.")
+            raise UserError(f"A model cannot be trained under {self.policy.name}. Use pdrop, dart or visionzip.")
 
     def trained_parameters(self, projector: bool = True) -> dict[str, nn.Parameter]:
         return dict(self.model.named_parameters())

@@ -102,7 +102,7 @@ def join_heads(x: Tensor) -> Tensor:
 class Masks(nn.Module):
     """Factors that start at 1. A dimension's multiplies Q, K and V in every head, or a channel before its activation.
 
-    A head's multiplies its output, which is the same as multiplying its attention probabilities.
+    A head's multiplies its attention probabilities, and so its output and the token scores; or else its Q, K and V.
     """
 
     def __init__(self, units: Sequence[Units]) -> None:
@@ -113,13 +113,16 @@ class Masks(nn.Module):
         )
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
+    def applied(self, after_softmax: bool = True) -> Iterator[None]:
         with ExitStack() as hooks:
             for each, heads, dimensions in zip(self.units, self.heads, self.dimensions, strict=True):
+                mask_rows = partial(_mask_rows, each, None if after_softmax else heads, dimensions)
                 for linear in each.inputs:
-                    hooks.enter_context(linear.register_forward_hook(partial(_mask_rows, each, dimensions)))
-                if each.kind != "mlp":
+                    hooks.enter_context(linear.register_forward_hook(mask_rows))
+                if each.kind != "mlp" and after_softmax:
                     hooks.enter_context(each.output.register_forward_pre_hook(partial(_mask_heads, each, heads)))
+                    vars(each.output)["head_mask"] = heads
+                    hooks.callback(vars(each.output).pop, "head_mask")
             yield
 
     def slice(self) -> None:
@@ -131,8 +134,16 @@ class Masks(nn.Module):
             each.keep(heads.nonzero()[:, 0], dimensions.nonzero()[:, 0])
 
 
-def _mask_rows(units: Units, dimensions: Tensor, linear: nn.Linear, _: object, output: Tensor) -> Tensor:
-    return output * units.by_row(dimensions.expand(units.shape), linear).to(output.dtype)
+def head_mask(output: nn.Module) -> Tensor | None:
+    """What multiplies the probabilities of the attention that ends in this matrix, if anything does."""
+    return vars(output).get("head_mask")
+
+
+def _mask_rows(
+    units: Units, heads: Tensor | None, dimensions: Tensor, linear: nn.Linear, _: object, x: Tensor
+) -> Tensor:
+    grid = dimensions.expand(units.shape) if heads is None else heads.outer(dimensions)
+    return x * units.by_row(grid, linear).to(x.dtype)
 
 
 def _mask_heads(units: Units, heads: Tensor, _: object, args: tuple[Tensor]) -> Tensor:

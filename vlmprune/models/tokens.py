@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -18,6 +19,7 @@ from vlmprune.models.checkpoint import read_versioned
 from vlmprune.models.encoding import Attended, Flow
 
 if TYPE_CHECKING:
+    from vlmprune.models.learner import Example, Learner
     from vlmprune.models.prompt import Prompt
 
 POLICY_FILE = "token_policy.json"
@@ -49,7 +51,7 @@ class TokenPolicy(Strict):
 
     for_chat: ClassVar[bool] = True
     for_encoders: ClassVar[bool] = False
-    trainable: ClassVar[bool] = True  # false if `select` reads the key-value cache, which training has none of
+    trainable: ClassVar[bool] = True  # false if `select` reads the attention of the layer before
     thins: ClassVar[bool] = False  # `thin` is asked in every layer of an encoder
     looks: ClassVar[bool] = False  # `reduce` reads a tile's attention and keys
     renumbers: ClassVar[bool] = False  # after `select`, positions count from 0 again
@@ -92,6 +94,18 @@ class TokenPolicy(Strict):
     def select(self, prompt: "Prompt") -> Tensor:
         """Those of `prompt.image` that go on."""
         return prompt.image
+
+    def discard(self, prompt: "Prompt") -> Tensor:
+        """Those of `prompt.text` that stop here."""
+        return prompt.text[:0]
+
+    def scaled(self, factor: float) -> "TokenPolicy":
+        """One that presses so many times as hard."""
+        return self.model_copy(update={"keep": max(1 - factor * (1 - self.keep), 0)})
+
+    def loss(self, model: "Learner", examples: Sequence["Example"]) -> Tensor:
+        """What a model under it is trained on."""
+        return model.loss(examples)
 
     def weights(self, model: Any) -> nn.Module:
         """What it learns, freshly drawn. The model holds and saves it."""

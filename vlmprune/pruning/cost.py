@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
+
+from PIL import Image
 
 from vlmprune.data.calibration import Calibration
 from vlmprune.models.base import Adapter, Tower
@@ -58,6 +60,10 @@ class Meter(ABC):
     def account(self) -> Account:
         """All its costs."""
 
+    @abstractmethod
+    def by_sublayer(self, units: Sequence[Units]) -> tuple[float, list[float]]:
+        """`macs`, and the part of each from the start of its first matrix to the end of its last."""
+
     def start(self) -> Account:
         """The costs as they are, of which `removed` is a share from now on."""
         account = self.account()
@@ -84,6 +90,25 @@ def tokens_by_layer(tower: Tower) -> Iterator[list[list[int]]]:
         yield layers
 
 
+@contextmanager
+def _spending(units: Sequence[Units], so_far: Callable[[], int]) -> Iterator[dict[Units, int]]:
+    """A policy may run a first matrix by itself, so only the latest start counts."""
+    spent: dict[Units, int] = defaultdict(int)
+    starts: dict[Units, int] = {}
+
+    def begin(each: Units, *_: object) -> None:
+        starts[each] = so_far()
+
+    def end(each: Units, *_: object) -> None:
+        spent[each] += so_far() - starts[each]
+
+    with ExitStack() as hooks:
+        for each in units:
+            hooks.enter_context(each.inputs[0].register_forward_pre_hook(partial(begin, each)))
+            hooks.enter_context(each.output.register_forward_hook(partial(end, each)))
+        yield spent
+
+
 class EncoderMeter(Meter):
     """A whole use of the model, in batches of the size at which it is scored."""
 
@@ -103,19 +128,10 @@ class EncoderMeter(Meter):
     def macs(self) -> float:
         return count_macs(self.infer)[0] / self.count
 
-    def by_sublayer(self, units: Sequence[Units]) -> list[float]:
-        """What is executed from the start of each one's first matrix to the end of its last."""
-        spent: dict[Units, int] = defaultdict(int)
-        with counting() as so_far, ExitStack() as hooks:
-
-            def note(each: Units, sign: int, *_: object) -> None:
-                spent[each] += sign * so_far()
-
-            for each in units:
-                hooks.enter_context(each.inputs[0].register_forward_pre_hook(partial(note, each, -1)))
-                hooks.enter_context(each.output.register_forward_hook(partial(note, each, 1)))
+    def by_sublayer(self, units: Sequence[Units]) -> tuple[float, list[float]]:
+        with counting() as so_far, _spending(units, so_far) as spent:
             self.infer()
-        return [spent[each] / self.count for each in units]
+            return so_far() / self.count, [spent[each] / self.count for each in units]
 
     def account(self) -> Account:
         model = self.model
@@ -163,22 +179,41 @@ class ChatMeter(Meter):
     def __init__(self, model: Chat, pairs: Calibration) -> None:
         assert pairs.texts is not None
         self.model, self.prompts = model, list(zip(pairs.images(model.image_size), pairs.texts, strict=True))
-        self._seen: dict[object, tuple[int, list[Sight]]] = {}
+        self._seen: dict[object, tuple[int, Sight]] = {}
         self.count = len(pairs)
 
     def macs(self) -> float:
-        return budgeted(self.account())
+        return self.by_sublayer([])[0]
+
+    def by_sublayer(self, units: Sequence[Units]) -> tuple[float, list[float]]:
+        with self.model.precision():
+            prompts = [self.model.prompt(self._sight(image)[1], question) for image, question in self.prompts]
+            with counting() as so_far, _spending(units, so_far) as spent:
+                for prompt in prompts:
+                    self.model.image_rows().read([prompt])
+                return so_far() / self.count, [spent[each] / self.count for each in units]
+
+    def image_share(self) -> float:
+        """Of a prompt's tokens."""
+        prompts = (self.model.prompt(self._sight(image)[1], question) for image, question in self.prompts)
+        return fmean(float(prompt.visual.float().mean()) for prompt in prompts)
+
+    def _sight(self, image: Image.Image) -> tuple[int, Sight]:
+        """With the vision tower's MACs."""
+        policy = self.model.policy
+        if (key := (id(image), policy.area, policy.looks)) not in self._seen:
+            pictures = self.model.pictures([image])
+            if (size := (id(image), len(pictures.tokens[0]), policy.looks, "tokens")) not in self._seen:
+                with self.model.precision():
+                    self._seen[size] = count_macs(lambda: self.model.see(pictures)[0])
+            self._seen[key] = self._seen[size]
+        return self._seen[key]
 
     def account(self) -> Account:
         """`model_macs` includes the vision tower, and ends with the state that gives the reply's first token."""
         prefills, totals = [], []
         for image, question in self.prompts:
-            pictures = self.model.pictures([image])
-            key = id(image), len(pictures.tokens[0]), self.model.policy.looks
-            if key not in self._seen:
-                with self.model.precision():
-                    self._seen[key] = count_macs(partial(self.model.see, pictures))
-            vision, (sight,) = self._seen[key]
+            vision, sight = self._sight(image)
             prefills.append(prefill_cost(self.model, sight, question))
             totals.append(vision + prefills[-1].macs_before + prefills[-1].macs)
         layers = zip(*(prefill.tokens for prefill in prefills), strict=True)

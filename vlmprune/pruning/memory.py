@@ -1,10 +1,44 @@
 """How much memory a job needs, from the model's shapes alone."""
 
+from collections.abc import Sequence
+
+import psutil
+import torch
+
+from vlmprune.core.errors import UserError
 from vlmprune.models.base import Adapter
-from vlmprune.pruning.method import Job
+from vlmprune.pruning.method import Job, Method
 from vlmprune.pruning.training.course import Schedule
+from vlmprune.pruning.training.team import processes
 
 RUNTIME_BYTES = 1e9  # the libraries themselves, or the CUDA context
+
+
+def check_room(methods: Sequence[Method], parameters: float, device: torch.device) -> None:
+    """Refuse what cannot fit whatever the batch: the weights, and in training their gradients and two moments."""
+
+    def least(method: Method) -> float:
+        copies = [4 / (processes() if each.shard else 1) for each in method.schedules]
+        return 4 * parameters * max([1, *copies])
+
+    total = device_memory(device)
+    if 4 * parameters > total:
+        raise UserError(
+            f"The model takes {4 * parameters / 1e9:.0f} GB in float32, but {device} has {total / 1e9:.0f} GB. "
+            "Use a larger device, or a smaller --profile or --model."
+        )
+    if large := {method.name: least(method) for method in methods if least(method) > total}:
+        others = ",".join(dict.fromkeys(method.name for method in methods if method.name not in large))
+        raise UserError(
+            f"Training with {', '.join(large)} takes {max(large.values()) / 1e9:.0f} GB and more, but {device} has "
+            f"{total / 1e9:.0f} GB. Shard it over more GPUs (docs/training.md)"
+            + (f", or run the rest with --methods {others}." if others else ".")
+        )
+
+
+def device_memory(device: torch.device) -> int:
+    cuda = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).total_memory if cuda else psutil.virtual_memory().total
 
 
 def plan_memory(job: Job, shapes: Adapter, samples: int) -> float:

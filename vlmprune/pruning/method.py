@@ -157,6 +157,12 @@ class Pruned:
         return 1 - budgeted(self.costs["pruned"]) / budgeted(self.costs["dense"]) if self.costs else self.sparsity
 
     @property
+    def search(self) -> dict[str, int]:
+        """What a staged search took: `reads` counts the examples that it ran only to validate or to count MACs."""
+        ends = [entry for entry in self.log if "stage" in entry]
+        return {"stages": ends[-1]["stage"], "steps": ends[-1]["step"], "reads": ends[-1]["reads"]} if ends else {}
+
+    @property
     def sparsity(self) -> float:
         return sum(self.zeros.values()) / sum(self.sizes.values())
 

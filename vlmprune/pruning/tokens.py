@@ -1,5 +1,6 @@
 """The token step: set a policy's `keep` so that the model meets a MAC target."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from vlmprune.pruning.cost import TOLERANCE, Meter, meets
 from vlmprune.pruning.parts import Need
 
 CLOSE_ENOUGH = 0.005  # ends a search early
+WEAKEST, STRONGEST = 1e-4, 1e6  # of the factors that are tried
 
 
 class Settings(Strict):
@@ -61,8 +63,8 @@ def check_untouched(shapes: Adapter) -> None:
 class Attempts:
     """The policies that were tried for a budget."""
 
-    def __init__(self, meter: Meter, ratio: float) -> None:
-        self.meter, self.ratio = meter, ratio
+    def __init__(self, meter: Meter, ratio: float, close_enough: float = CLOSE_ENOUGH) -> None:
+        self.meter, self.ratio, self.close_enough = meter, ratio, close_enough
         self.removed: dict[TokenPolicy, float] = {}
 
     def excess(self, policy: TokenPolicy) -> float:
@@ -70,14 +72,7 @@ class Attempts:
         if policy not in self.removed:
             self.removed[policy] = self.meter.removed(policy)
         share = (self.ratio - self.removed[policy]) / (1 - self.ratio)
-        return share if abs(share) > CLOSE_ENOUGH else 0
-
-    @staticmethod
-    def close_in(excess: Callable[[float], float], one: float, other: float, precision: float) -> None:
-        from scipy.optimize import brentq
-
-        if excess(one) * excess(other) < 0:
-            brentq(excess, one, other, xtol=precision)
+        return share if abs(share) > self.close_enough else 0
 
     def nearest(self) -> TokenPolicy:
         return min(self.removed, key=lambda policy: abs(self.removed[policy] - self.ratio))
@@ -101,8 +96,31 @@ class Attempts:
         )
 
 
+def close_in(excess: Callable[[float], float], one: float, other: float, precision: float) -> None:
+    """Ask for values ever nearer to a zero between the two."""
+    from scipy.optimize import brentq
+
+    if excess(one) * excess(other) < 0:
+        brentq(excess, one, other, xtol=precision)
+
+
+def home_in(excess: Callable[[float], float], factor: float) -> None:
+    """The same, for an excess that falls as a factor grows: walk from this one in growing steps, and close in."""
+
+    def of_log(log: float) -> float:
+        return excess(math.exp(log))
+
+    near, far, step = math.log(factor), math.log(factor), 0.5
+    while of_log(near) * of_log(far) > 0:
+        further = min(max(far + math.copysign(step, of_log(far)), math.log(WEAKEST)), math.log(STRONGEST))
+        if further == far:
+            break
+        near, far, step = far, further, 2 * step
+    close_in(of_log, near, far, precision=1e-4)
+
+
 def search(meter: Meter, policy: TokenPolicy, ratio: float) -> Attempts:
     """For the `keep` that removes `ratio` of the MACs."""
     attempts, tokens = Attempts(meter, ratio), max(tower.tokens for tower in meter.model.towers.values())
-    attempts.close_in(lambda keep: attempts.excess(policy.model_copy(update={"keep": keep})), 0.0, 1.0, 0.5 / tokens)
+    close_in(lambda keep: attempts.excess(policy.model_copy(update={"keep": keep})), 0.0, 1.0, 0.5 / tokens)
     return attempts

@@ -1,5 +1,6 @@
 """Write every table's LaTeX, Markdown and figures from result files."""
 
+from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
@@ -7,14 +8,15 @@ from vlmprune.core.definitions import defined
 from vlmprune.core.dispersion import dispersion_file, read_dispersion
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder, resource, write_text
-from vlmprune.core.grid import find_grid
+from vlmprune.core.grid import Grid, find_grid, find_parts
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
 from vlmprune.report import dispersion
-from vlmprune.report.measured import measured_sheets, over_seeds
+from vlmprune.report.measured import measured_sheets
 from vlmprune.report.plot import PLOTS
 from vlmprune.report.render import LATEX_DOCUMENT, escape_markdown, latex, markdown
 from vlmprune.report.reported import reported_sheet
+from vlmprune.report.seeds import over_seeds
 from vlmprune.report.sheet import FIDELITY, Sheet
 
 
@@ -33,26 +35,38 @@ def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
 
 def write_table(table: int, root: Path, folder: Path) -> list[Path]:
     """One fragment and figure for the paper's numbers and for each profile, and one page with them all."""
-    grid, stem = find_grid(table), f"table{table}"
-    groups = {"reported": [reported_sheet(grid)]}
-    for profile in reversed(grid.profiles):
-        path = results_file(root, profile, table)
-        if rows := read_results(path):
-            sheets = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
-            groups[profile] = list(map(over_seeds, sheets)) if grid.kind == "calibration" else sheets
+    parts, stem = find_parts(table).values(), f"table{table}"
     make_folder(folder)
-    document, page = [], [f"# Table {table}: {grid.title}\n"]
-    for name, sheets in groups.items():
-        document.append("\n".join(map(latex, sheets)))
-        write_text(folder / f"{stem}-{name}.tex", document[-1])
-        page.append(markdown(sheets[0]))
-        if name != "reported" or grid.kind == "sweep":
-            PLOTS[grid.kind](sheets[0], folder / f"{stem}-{name}.png")
-            page.append(f"![The table above as a figure]({stem}-{name}.png)\n")
-        page += map(markdown, sheets[1:])
+    fragments: dict[str, list[str]] = defaultdict(list)
+    page = []
+    for grid in parts:
+        page.append(f"# Table {table}: {grid.title}\n")
+        for name, sheets in _sheets(grid, table, root).items():
+            fragments[name] += map(latex, sheets)
+            page.append(markdown(sheets[0]))
+            if name != "reported" or grid.kind == "sweep":
+                figure = "-".join(filter(None, [stem, grid.part, name])) + ".png"
+                PLOTS[grid.kind](sheets[0], folder / figure)
+                page.append(f"![The table above as a figure]({figure})\n")
+            page += map(markdown, sheets[1:])
+    document = ["\n".join(own) for own in fragments.values()]
+    for name, text in zip(fragments, document, strict=True):
+        write_text(folder / f"{stem}-{name}.tex", text)
     write_text(folder / f"{stem}.tex", LATEX_DOCUMENT % "\n".join(document))
     write_text(folder / f"{stem}.md", "\n".join(page))
     return [folder / f"{stem}.tex", folder / f"{stem}.md"]
+
+
+def _sheets(grid: Grid, table: int, root: Path) -> dict[str, list[Sheet]]:
+    """The paper's, if our sources have any of its cells, and each profile's."""
+    groups = {"reported": [reported]} if (reported := reported_sheet(grid)).lines else {}
+    for profile in reversed(grid.profiles):
+        path = results_file(root, profile, table)
+        if rows := [row for row in read_results(path) if row.part == grid.part]:
+            sheets = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
+            joined = grid.kind == "calibration" or (grid.against and any(row.seed for row in rows))
+            groups[profile] = [over_seeds(grid, sheet) for sheet in sheets] if joined else sheets
+    return groups
 
 
 def write_figures(root: Path, folder: Path) -> list[Path]:

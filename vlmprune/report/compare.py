@@ -1,6 +1,6 @@
 """A fresh run beside its reference, with the difference and a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tabulate import tabulate
@@ -24,6 +24,12 @@ class Comparison:
     differing: int
 
 
+def compare_parts(grids: Iterable[Grid], rows: Sequence[Result], committed: Sequence[Result]) -> Comparison:
+    parts = [compare(grid, own, committed) for grid in grids if (own := [r for r in rows if r.part == grid.part])]
+    text = "\n\n".join(part.text for part in parts) or "No cell finished."
+    return Comparison(text, sum(part.compared for part in parts), sum(part.differing for part in parts))
+
+
 def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> Comparison:
     """The paper's own setting is compared with its numbers; any other with committed rows on the same items."""
     (sheet,) = measured_sheets(grid, rows, show_missing=False)
@@ -43,7 +49,7 @@ def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> 
     table, verdicts = [], []
     for line, reference in zip(sheet.lines, references, strict=True):
         values = [_number(column, line.entries[column].value) for column in columns]
-        if reference is None:
+        if reference is None or reference.entries.keys().isdisjoint(sheet.columns):
             table.append([line.budget, line.label, "measured", *values, "no reference"])
             continue
         verdicts.append(_verdict(line, reference, [c for c in columns if c not in (UNPARSED, REMOVED)], as_published))

@@ -4,19 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean, stdev
+from statistics import fmean
 
 from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_dataset, find_task
 from vlmprune.core.grid import Grid, Variant, describe
-from vlmprune.core.protocol import find_protocol
 from vlmprune.core.recipe import builtin_recipes, find_recipe
-from vlmprune.core.results import WEIGHTS, Result
+from vlmprune.core.results import SEARCH, WEIGHTS, Result
 from vlmprune.report.sheet import FIDELITY, MEAN, REMOVED, UNPARSED, ZEROS, Entry, Line, Sheet
 
 Labels = dict[tuple[str, str], str]  # by method and variant
 COSTS = {"gmacs": "GMACs", "gmacs_model": "With vision", "gmacs_paper": "Papers' GFLOPs", "parameters": "M parameters"}
-SPREAD = "Spread over sources"
+SEARCHED = {"stages": "Stages", "steps": "Search steps", "reads": "Extra reads"}
 INTERVALS = "Scores are percentages with 95% intervals over the test items"
 
 
@@ -32,31 +31,6 @@ def measured_sheets(grid: Grid, rows: Sequence[Result], show_missing: bool = Tru
 def item_counts(rows: Sequence[Result]) -> dict[str, int]:
     """How many images or questions each task scored."""
     return {row.task: row.n for metric in ("fidelity", "fidelity_image") for row in rows if row.metric == metric}
-
-
-def over_seeds(sheet: Sheet) -> Sheet:
-    """One line for the seeds of each calibration source and size: their mean and standard deviation."""
-    groups = defaultdict(list)
-    for line in sheet.lines:
-        groups[line.title, line.budget, line.pairs].append(line)
-    lines = []
-    for (title, _, (source, samples)), seeds in groups.items():
-        entries = {"Seeds": Entry(len(seeds), digits=0)} if seeds[0].entries and samples else {}
-        for column, entry in seeds[0].entries.items():
-            values = [line.entries[column].value for line in seeds]
-            deviation = stdev(values) if len(values) > 1 and not entry.unit else None
-            entries[column] = Entry(fmean(values), deviation=deviation, digits=entry.digits, unit=entry.unit)
-        lines.append(replace(seeds[0], label=f"{title}, {samples} of {source}" if samples else title, entries=entries))
-    sources = defaultdict(list)
-    for line in (line for line in lines if line.entries):
-        sources[line.title, line.budget, line.pairs[1]].append(line)
-    for alike in (alike for alike in sources.values() if len(alike) > 1):
-        scores = [line.entries[sheet.headline].value for line in alike]
-        for line in alike:
-            line.entries[SPREAD] = Entry(max(scores) - min(scores))
-    explained = "Scores are percentages; ± is the standard deviation over seeds. The spread over sources is in points"
-    caption = sheet.caption.replace(INTERVALS, explained)
-    return replace(sheet, caption=caption, details=[*sheet.details, "Seeds", SPREAD], lines=lines)
 
 
 def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
@@ -88,6 +62,7 @@ def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
     details += [title for title in (UNPARSED, FIDELITY, ZEROS, REMOVED) if title in found]
     details += [title for cost in COSTS.values() for title in found if title.partition(": ")[0] == cost]
     details += [title for title in reversed(found) if title.startswith(f"{ZEROS}: ") and grid.kind != "sweep"]
+    details += [title for title in SEARCHED.values() if title in found]
     caption = _caption(grid, rows, lines, columns)
     return Sheet(f"Measured: {first.profile} profile", first.model, caption, columns, details, lines)
 
@@ -108,6 +83,8 @@ def _line(grid: Grid, rows: list[Result], labels: Labels, name_pairs: bool, name
                 entries[column.title] = Entry(row.value) if exact else Entry(row.value, row.ci_low, row.ci_high, row.n)
         if row.task == WEIGHTS:
             entries[f"{ZEROS}: {row.metric.removeprefix('zeros_')}"] = Entry(row.value, unit="%")
+        if row.task == SEARCH:
+            entries[SEARCHED[row.metric]] = Entry(row.value, digits=0)
         if row.metric == "unparsed":
             entries[UNPARSED] = Entry(round(row.value * row.n / 100), digits=0)
     if fidelities := [row.value for row in rows if row.metric == "fidelity"]:
@@ -140,11 +117,12 @@ def _cost(row: Result, several: bool) -> dict[str, Entry]:
 def _missing(grid: Grid, first: Result, lines: list[Line]) -> list[Line]:
     """The cells of the grid that have no rows."""
     profile = grid.profile(first.profile)
-    draws = profile.draws(find_protocol(first.protocol).calibration_samples)
+    draws = profile.draws(grid.protocol(first.protocol).calibration_samples)
     present = {(line.method, line.variant, line.kind, line.ratio, line.pairs[1] and line.pairs) for line in lines}
     missing = []
     for variant in grid.variants(profile):
-        for budget in map(grid.budget, profile.ratios) if find_recipe(variant.method)[1].removes else [DENSE]:
+        budgets = [each for each in map(grid.budget, profile.ratios) if profile.reaches(variant.method, each)]
+        for budget in budgets if find_recipe(variant.method)[1].removes else [DENSE]:
             key = (variant.method, describe(variant.settings), budget.kind, budget.ratio)
             blank = Line(key[0], variant.label, budget.kind, budget.ratio, variant=key[1], title=variant.label)
             if len(draws) > 1:
@@ -168,11 +146,14 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
     }
     names |= {method for method, _ in run}
     left_out = [name for name in profile.leave_out if name not in names]
-    placeholder = find_protocol(first.protocol).released_choices and any(row.metric == "unparsed" for row in rows)
+    placeholder = grid.protocol(first.protocol).released_choices and any(row.metric == "unparsed" for row in rows)
     pairs = [f"{n} pairs from {source}" for source, n in sorted({line.pairs for line in lines if line.entries}) if n]
     splits = [find_dataset(str(find_task(task).dataset)).splits[profile.split] for task in sizes]
     counted = [row.n for row in rows if row.metric == "gmacs"]
     steps = sorted({row.train_steps for row in rows} - {0})
+    tasks, settings = {row.task for row in rows}, defaultdict(list)
+    for name in (name for name in profile.settings if name in names):
+        settings[describe(profile.settings[name])].append(name)
     sentences = [
         f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
         + ("" if profile.is_papers_model(first.model) else f", a stand-in for the paper's {grid.reported.model}"),
@@ -190,7 +171,13 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         f"GMACs are counted on {max(counted)} test items of each task" if counted else "",
         f"Batches hold {first.eval_batch} items" if any(row.metric == "gmacs_paper" for row in rows) else "",
         f"Trained methods take {' or '.join(map(str, steps))} steps on {profile.train}" if steps else "",
-        *(f"{name} runs with {describe(changes)}" for name, changes in profile.settings.items() if name in names),
+        *(f"{', '.join(own)} run{'s' * (len(own) == 1)} with {changes}" for changes, own in settings.items()),
+        *(
+            f"{name} cannot reach the ratios above {most:.0%}"
+            for name, most in profile.at_most.items()
+            if name in names
+        ),
+        "Extra reads are the examples that a search runs only to validate or to count MACs" * (SEARCH in tasks),
         f"Not run: {', '.join(absent)}" if absent else "",
         f"Left out of this profile: {', '.join(left_out)}" if left_out else "",
         grid.note.removesuffix("."),

@@ -32,7 +32,8 @@ def latex(sheet: Sheet) -> str:
     def score(entry: Entry) -> str:
         if entry.low is None or entry.high is None:
             return escape(_plain(entry)).replace("±", r"$\pm$")
-        return f"${entry.value:.1f}^{{+{entry.high - entry.value:.1f}}}_{{-{entry.value - entry.low:.1f}}}$"
+        value = f"{entry.value:{'+' * entry.signed}z.1f}"
+        return f"${value}^{{+{entry.high - entry.value:.1f}}}_{{-{entry.value - entry.low:.1f}}}$"
 
     header = [escape(title) for title in _header(sheet)]
     body = [r"\toprule", " & ".join(header) + r" \\"]
@@ -63,6 +64,8 @@ def latex(sheet: Sheet) -> str:
 
 def markdown(sheet: Sheet) -> str:
     def score(entry: Entry) -> str:
+        if entry.signed:
+            return f"{entry.value:+z.1f} ({entry.low:+z.1f} to {entry.high:+z.1f})"
         return _plain(entry) + ("" if entry.low is None else f" ({entry.low:.0f}–{entry.high:.0f})")
 
     table = markdown_table(_header(sheet), [_cells(sheet, line, escape_markdown, score) for line in sheet.lines])

@@ -13,7 +13,7 @@ def reported_sheet(grid: Grid) -> Sheet:
     rows = [
         row
         for row in read_rows(resource("results", "reported", paper.file))
-        if row["paper_table"] == paper.table
+        if row["paper_table"] in (paper.table, *paper.table.split(" and "))
         and row["model"] in (paper.model, "")
         and (paper.variants is None or row["variant"] in paper.variants)
         and (row["dataset"], row["metric"]) in titles

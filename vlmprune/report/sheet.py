@@ -16,6 +16,7 @@ class Entry:
     deviation: float | None = None  # over calibration seeds
     digits: int = 1
     unit: str = ""
+    signed: bool = False  # a difference
 
 
 @dataclass

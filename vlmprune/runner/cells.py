@@ -14,7 +14,7 @@ from vlmprune.core import __version__
 from vlmprune.core.cache import Cache
 from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.progress import say
-from vlmprune.core.results import WEIGHTS, Result
+from vlmprune.core.results import SEARCH, WEIGHTS, Result
 from vlmprune.eval.metrics import Metric
 from vlmprune.eval.subject import Subject
 from vlmprune.eval.task import Outputs, Task
@@ -111,10 +111,12 @@ def cell_rows(
     job, pairs = cell.job, cell.job.calibration
     code = digest(job.method.code, digest_source("models", "data", "eval"))
     zeros = {f"zeros_{tower}": exactly(100 * pruned.zeros[tower] / n, n) for tower, n in pruned.sizes.items()}
+    search = {name: exactly(amount) for name, amount in pruned.search.items()}
     drawn = pairs.fingerprint if pairs else ""
     return [
         Result(
             table=plan.table,
+            part=plan.grid.part,
             profile=plan.options.profile,
             protocol=plan.protocol.name,
             model=plan.checkpoint.name,
@@ -144,6 +146,6 @@ def cell_rows(
             notes="; ".join(pruned.notes),
             outcomes=metric.outcomes,
         )
-        for task, found in {**metrics, WEIGHTS: {} if plan.grid.flops else zeros}.items()
+        for task, found in {**metrics, WEIGHTS: {} if plan.grid.flops else zeros, SEARCH: search}.items()
         for name, metric in found.items()
     ]

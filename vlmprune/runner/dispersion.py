@@ -27,7 +27,7 @@ def run_figures(
 ) -> list[Path]:
     """Measure every layer's input, on the dense model and calibration pairs of Table 1, and draw the figure."""
     roots = [Path(out), checkout()] if update else [Path(out)]
-    plan = Plan(1, TableOptions(profile, protocol, data, model, methods=["porta"], device=device), scored=False)
+    plan = Plan(1, TableOptions(profile, None, protocol, data, model, methods=["porta"], device=device), scored=False)
     files = [dispersion_file(root, profile) for root in roots]
     for path in files:
         make_folder(path.parent)

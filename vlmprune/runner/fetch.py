@@ -3,17 +3,27 @@
 from pathlib import Path
 
 from vlmprune.core.errors import UserError
-from vlmprune.core.grid import find_grid
+from vlmprune.core.grid import Grid, find_grid
 from vlmprune.core.progress import say
 from vlmprune.data.sources import Dataset, data_root, task_datasets
+from vlmprune.runner.options import TableOptions
 from vlmprune.runner.plan import find_model
 
 
 def fetch(
-    table: int | str, profile: str = "demo", *, data: str | Path | None = None, model: str | Path | None = None
+    table: int | str,
+    profile: str = "demo",
+    *,
+    part: str | None = None,
+    data: str | Path | None = None,
+    model: str | Path | None = None,
 ) -> list[str]:
     """Download the model and the data that are not on disk. Returns what could not be had, each with its remedy."""
-    grid, root = find_grid(table), data_root(data)
+    grids = [find_grid(table, each.part) for each in TableOptions(profile, part, model=model).by_part(table)]
+    return list(dict.fromkeys(lack for grid in grids for lack in _fetch(grid, profile, data_root(data), model)))
+
+
+def _fetch(grid: Grid, profile: str, root: Path | None, model: str | Path | None) -> list[str]:
     settings = grid.profile(profile)
     missing = []
     try:

@@ -9,9 +9,9 @@ from vlmprune.pruning.method import Method
 from vlmprune.runner.options import TableOptions
 
 
-def table_methods(grid: Grid, options: TableOptions, protocol: str) -> list[tuple[Method, str]]:
+def table_methods(grid: Grid, options: TableOptions, protocol: str, ratio: float) -> list[tuple[Method, str]]:
     """Each method under each combination of the swept settings that it has, with the text that names the variant."""
-    fixed = grid.setup(grid.profile(options.profile), protocol).settings
+    fixed = grid.setup(grid.profile(options.profile), protocol, ratio).settings
     sweep = options.settings
     refusals: dict[str, list[str]] = {key: [] for key in sweep}
     methods, taken = {}, set()

@@ -1,9 +1,11 @@
 """The options that the commands on tables share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from vlmprune.core.grid import find_grid, find_parts
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,7 @@ class TableOptions:
     """What may be changed in a table. None keeps the profile's own."""
 
     profile: str = "demo"
+    part: str | None = None
     protocol: str | None = None
     data: str | Path | None = None
     model: str | Path | None = None
@@ -21,3 +24,11 @@ class TableOptions:
     limit: int | None = None
     device: str | None = None
     dtype: str | None = None
+
+    def by_part(self, table: int | str) -> list["TableOptions"]:
+        """For each part that has the profile. A model or methods are meant for one part: the first, if unnamed."""
+        grid = find_grid(table, self.part)
+        grid.profile(self.profile)
+        if self.part or self.model or self.methods is not None:
+            return [replace(self, part=grid.name)]
+        return [replace(self, part=name) for name, each in find_parts(table).items() if self.profile in each.profiles]

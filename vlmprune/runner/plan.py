@@ -9,7 +9,7 @@ from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
 from vlmprune.core.grid import Grid, Profile, find_grid
-from vlmprune.core.protocol import Protocol, find_protocol
+from vlmprune.core.protocol import Protocol
 from vlmprune.data.calibration import Calibration, draw
 from vlmprune.data.examples import hold_out
 from vlmprune.data.items import Source
@@ -19,6 +19,7 @@ from vlmprune.models.abilities import Assistant
 from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import Checkpoint, locate
 from vlmprune.models.loading import Runtime, skeleton
+from vlmprune.pruning.memory import check_room
 from vlmprune.pruning.method import Job, Method
 from vlmprune.runner.methods import table_methods
 from vlmprune.runner.options import TableOptions
@@ -50,19 +51,23 @@ class Plan:
     def __init__(self, table: int | str, options: TableOptions, scored: bool = True) -> None:
         at_least(1, seeds=options.seeds, limit=options.limit)
         self.options = options
-        self.grid: Grid = find_grid(table)
+        self.grid: Grid = find_grid(table, options.part)
         self.table = int(table)
         self.profile: Profile = self.grid.profile(options.profile)
-        self.protocol: Protocol = find_protocol(options.protocol or self.profile.protocol)
+        self.protocol: Protocol = self.grid.protocol(options.protocol or self.profile.protocol)
         self.root = data_root(options.data)
         setup = self.grid.setup(self.profile, self.protocol.name)
-        budgets = dict.fromkeys(map(self.grid.budget, options.ratios or self.profile.ratios))
-        methods = table_methods(self.grid, options, self.protocol.name)
+        budgets = map(self.grid.budget, options.ratios or self.profile.ratios)
+        methods = {each: table_methods(self.grid, options, self.protocol.name, each.ratio) for each in budgets}
         self.pruning = Runtime.choose(options.device, options.dtype or "float32", self.profile.batch_size)
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile) if scored else {}
+        every = [method for own in methods.values() for method, _ in own]
+        if self.profile.billions and options.model is None:
+            check_room(every, 1e9 * self.profile.billions, self.pruning.device)
         self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
         self.shapes: Adapter = skeleton(self.checkpoint)
+        check_room(every, sum(each.numel() for each in self.shapes.model.parameters()), self.pruning.device)
         if self.shapes.policy_code:
             raise UserError(f"{self.checkpoint.name} drops tokens, but a table starts from a dense model. Use eval.")
         if setup.resolution and self.shapes.resizable:
@@ -76,10 +81,10 @@ class Plan:
         draws = [Draw(*each, seed) for each in sets for seed in range(options.seeds or self.profile.seeds)]
         self.cells = [] if self.grid.kind == "timing" else [Cell(dense)]
         for each in draws:  # outermost, as cells share what is prepared from a draw
-            for budget in budgets:
-                for method, variant in methods:
+            for budget, own in methods.items():
+                for method, variant in (pair for pair in own if self.profile.reaches(pair[0].name, budget)):
                     reads = method.reads_data(budget)
-                    if (reads or each is draws[0]) and (method.removes or budget is next(iter(budgets))):
+                    if (reads or each is draws[0]) and (method.removes or budget is next(iter(methods))):
                         details = [f"{method.name} at {budget}" if method.removes else method.name, variant]
                         details += [f"{each.samples} of {each.source}"] * (reads and len(sets) > 1)
                         name = ", ".join(filter(None, [*details, f"seed {each.seed}" if each.seed else ""]))
@@ -110,9 +115,8 @@ class Plan:
             source, *held = (dataset.load(self.root, whole) for dataset in self.lessons.values())
             sources = (source, held[0]) if held else hold_out(source)
             chats = isinstance(self.shapes, Assistant)  # it learns for all tasks at once, and is chosen by its loss
-            data = training(
-                self.shapes, sources, None if chats else next(iter(tasks)), self.pruning, self.profile.steps
-            )
+            task = None if chats else next(iter(tasks))
+            data = training(self.shapes, sources, task, self.pruning, self.profile.steps, self.profile.val_items)
             cells = [replace(c, job=replace(c.job, training=data)) if c.job.method.trains else c for c in cells]
         for cell in cells:
             cell.job.check(self.shapes)

@@ -21,8 +21,9 @@ def dry_run(plan: Plan) -> str:
     shapes, whole = plan.shapes, plan.profile.whole_datasets
     parameters = sum(parameter.numel() for parameter in shapes.model.parameters())
     layers = [layer for tower in plan.cells[0].job.select(shapes) for layer in tower.layers]
+    name = ", ".join(filter(None, [f"Table {plan.table}", plan.grid.name]))
     lines = [
-        f"Table {plan.table}, {plan.options.profile} profile, {plan.protocol.name} protocol, on {plan.pruning.device}",
+        f"{name}, {plan.options.profile} profile, {plan.protocol.name} protocol, on {plan.pruning.device}",
         f"Model: {plan.checkpoint.name}, {4 * parameters / 1e9:.1f} GB in float32; "
         f"{len(layers)} matrices with {sum(layer.weight.numel() for layer in layers):,} prunable weights",
         f"Cells ({len(plan.cells)}):",
@@ -85,7 +86,9 @@ def _training_passes(plan: Plan, job: Job) -> float:
     """A backward pass costs two forward ones."""
     schedules = job.method.schedules
     examples = (plan.lessons["train"].split.rows or UNKNOWN_EXAMPLES) if schedules else 0
-    return 3 * sum((plan.profile.steps or 0) * each.batch or each.epochs * examples for each in schedules)
+    return 3 * sum(
+        each.share * ((plan.profile.steps or 0) * each.batch or each.epochs * examples) for each in schedules
+    )
 
 
 def _probe_passes(plan: Plan, job: Job, samples: int) -> float:

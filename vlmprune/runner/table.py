@@ -14,7 +14,7 @@ from vlmprune.pruning.training.team import leads
 from vlmprune.report.build import write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.options import TableOptions
-from vlmprune.runner.plan import Plan
+from vlmprune.runner.plan import Cell, Plan
 from vlmprune.runner.timing import time_cell
 
 
@@ -31,15 +31,24 @@ def run_table(table: int | str, *, out: str | Path = "runs", update: bool = Fals
     Rows are stored after every cell, and the same call resumes. `update` also writes them to the checkout's results.
     """
     roots = [Path(out), checkout()] if update else [Path(out)]
-    plan = Plan(table, TableOptions(**options))
-    roots = roots if leads(plan.pruning.device) else []
-    files = [results_file(root, plan.options.profile, plan.table) for root in roots]
+    plans = [Plan(table, each) for each in TableOptions(**options).by_part(table)]
+    roots = roots if leads(plans[0].pruning.device) else []
+    files = [results_file(root, plans[0].options.profile, int(table)) for root in roots]
     for path in files:
         make_folder(path.parent)
         read_results(path)  # a damaged file is reported now, not after the first cell
-    cells, tasks = plan.load()
-    bench = Bench(plan, tasks, Cache(Path(out) / "cache"))
-    run, start = TableRun(files=files[:]), time.monotonic()
+    run, cache = TableRun(files=files[:]), Cache(Path(out) / "cache")
+    for plan, (cells, tasks) in [(plan, plan.load()) for plan in plans]:
+        if len(plans) > 1:
+            say(f"Part {plan.grid.name}")
+        _run_cells(Bench(plan, tasks, cache), cells, run, files)
+    for root in roots:
+        run.files += write_table(int(table), root, root / "tables")
+    return run
+
+
+def _run_cells(bench: Bench, cells: list[Cell], run: TableRun, files: list[Path]) -> None:
+    plan, start = bench.plan, time.monotonic()
     for number, cell in enumerate(cells):
         left = (time.monotonic() - start) / max(number, 1) * (len(cells) - number)
         say(f"[{number + 1}/{len(cells)}] {cell}" + (f" (about {left / 60:.0f} min left)" if left > 60 else ""))
@@ -48,12 +57,9 @@ def run_table(table: int | str, *, out: str | Path = "runs", update: bool = Fals
         except (UserError, RuntimeError, MemoryError) as error:
             if not cell.job.method.steps:
                 raise  # the other cells are compared with the dense one
-            run.failures[str(cell)] = str(error)
+            run.failures[", ".join(filter(None, [plan.grid.part, str(cell)]))] = str(error)
             say(f"{cell} failed: {error}")
             continue
         run.rows += rows
         for path in files:
             merge_results(path, rows)
-    for root in roots:
-        run.files += write_table(plan.table, root, root / "tables")
-    return run

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ class Schedule(Strict):
     """A step's `train` settings. None stands for what is usual for the model."""
 
     epochs: PositiveFloat = 3  # unless --steps is given
+    share: float = Field(default=1, gt=0, le=1)  # of those steps, which this step of the recipe takes
     batch: PositiveInt = 32  # examples in an optimiser step, over all processes
     rate: PositiveFloat | None = None
     decay: NonNegativeFloat | None = None
@@ -30,8 +32,10 @@ class Schedule(Strict):
     checkpointing: bool = False
     shard: bool = False
 
-    def steps(self, training: Training) -> int:
-        return training.steps or math.ceil(self.epochs * len(training.items) / self.batch)
+    def steps(self, training: Training, done: int) -> int:
+        """Shares that add up to 1 take all the steps, and each at least one."""
+        whole = training.steps or math.ceil(self.epochs * len(training.items) / self.batch)
+        return whole if self.share == 1 else max(min(math.ceil(self.share * whole), whole - done), 1)
 
     def at_once(self, most: int) -> int:
         """How many examples a process reads together: an equal part of its share."""
@@ -56,17 +60,24 @@ class Schedule(Strict):
 class Course(nn.Module):
     """Plain fine-tuning, which a method extends. Its parameters and buffers are saved with the model's."""
 
-    searching = False  # if so, the rate is constant, nothing is validated, and its parameters only collect gradient
+    searching = False  # if so, the loop validates nothing and selects nothing
+    learns = True  # false: its own parameters only collect gradient
+    finished = False  # ends the phase early
 
     def __init__(self, learner: Learner, meter: Meter) -> None:
         super().__init__()
         self.learner, self.meter = learner, meter
+        self.log: list[dict[str, Any]] = []  # an entry for each step done, which `after` may add to. It is saved
+
+    def factor(self, schedule: Schedule, step: int, steps: int) -> float:
+        """Of the rate."""
+        return schedule.factor(step, steps)
 
     def before(self, step: int, steps: int) -> None:
         pass
 
     def loss(self, examples: Sequence[Example]) -> Tensor:
-        return self.learner.loss(examples)
+        return self.learner.policy.loss(self.learner, examples)
 
     def after(self, step: int, steps: int) -> None:
         """The gradients are those of the whole batch, and the optimiser has stepped."""

@@ -30,6 +30,7 @@ class Training:
     fingerprint: str  # of both sets
     steps: int | None = None  # None: the recipe's epochs
     instruction: str = ""  # a chat model reads it after each question
+    validated: int = 0  # how many items `validate` scores
 
     def example(self, model: Learner, position: int, seed: int, augmented: bool) -> Example:
         """The one at this position among all that a run reads."""

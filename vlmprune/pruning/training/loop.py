@@ -21,12 +21,12 @@ from vlmprune.models.learner import Example
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.training.course import Course, Schedule, spaced
 from vlmprune.pruning.training.state import State
-from vlmprune.pruning.training.team import Harness, join, processes, recomputing, sharded
+from vlmprune.pruning.training.team import Harness, agreed, join, processes, recomputing, sharded
 
 
-def train(context: Context, course: Course, schedule: Schedule, phase: str, steps: int, start: int = 0) -> None:
-    """Leave the model and the course as at their best validation score. `start` steps came before this phase."""
-    key = digest(context.result, phase, schedule.at_once(context.batch_size))
+def train(context: Context, course: Course, schedule: Schedule, phase: str, steps: int) -> None:
+    """Leave the model and the course as at their best validation score."""
+    key, start = digest(context.result, phase, schedule.at_once(context.batch_size)), len(context.log)
     with ExitStack() as stack:
         folder = context.cache.folder or Path(stack.enter_context(TemporaryDirectory()))
         unfinished, finished = folder / "training" / key / "state.safetensors", folder / f"weights/{key}.safetensors"
@@ -70,13 +70,13 @@ class _Run:
         groups: list[dict[str, Any]] = [
             {"params": parts},
             {"params": wholes},
-            {"params": own, "moves": not course.searching},
+            {"params": own, "moves": course.learns},
         ]
         decay = model.habits.decay if schedule.decay is None else schedule.decay
         self.optimiser = torch.optim.AdamW([g for g in groups if g["params"]], weight_decay=decay, fused=True)
         self.scaler = torch.amp.GradScaler(model.device.type, enabled=model.dtype == torch.float16)
         tensors = weights | {f"course.{name}": x for name, x in course.state_dict(keep_vars=True).items()}
-        self.state = State(tensors, self.optimiser, self.scaler, self.team.is_main_process)
+        self.state = State(tensors, self.optimiser, self.scaler, self.team.is_main_process, course.log)
 
     def through(self, phase: str, steps: int, start: int, path: Path) -> None:
         log, saved = self.state.log, time.monotonic()
@@ -85,12 +85,13 @@ class _Run:
         left, pause = range(len(log), steps), _seconds_between_saves()
         for step, pieces in track(zip(left, self._batches(start, left), strict=True), phase, len(left)):
             self._aside(partial(self.course.before, step, steps))
-            factor = 1 if self.course.searching else self.schedule.factor(step, steps)
-            rate = factor * (self.schedule.rate or self.model.habits.rate)
+            rate = self.course.factor(self.schedule, step, steps) * (self.schedule.rate or self.model.habits.rate)
             loss = self._step(pieces, rate, start + step)
+            log.append({"phase": phase, "step": start + step + 1, "rate": rate, "loss": loss})
             self._aside(partial(self.course.after, step, steps))
             self.optimiser.zero_grad()
-            log.append({"phase": phase, "step": start + step + 1, "rate": rate, "loss": loss})
+            if self.course.finished:
+                break
             if step in checks:
                 self._check()
             if step + 1 < steps and self._mean(time.monotonic() - saved >= pause):
@@ -154,10 +155,7 @@ class _Run:
         return self.harness(work)
 
     def _mean(self, value: float) -> float:
-        """Over the processes, so that they all decide alike."""
-        return float(
-            self.team.reduce(torch.tensor(float(value), dtype=torch.float64, device=self.model.device), "mean")
-        )
+        return float(agreed(torch.tensor(float(value), dtype=torch.float64, device=self.model.device)))
 
 
 @contextmanager

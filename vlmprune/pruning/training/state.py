@@ -23,7 +23,7 @@ class State:
     optimiser: Any
     scaler: Any
     leads: bool
-    log: list[dict[str, Any]] = field(default_factory=list)  # an entry for each step done
+    log: list[dict[str, Any]]  # an entry for each step done
     best: dict[str, Tensor] = field(default_factory=dict)
     best_score: float = -math.inf
 
@@ -57,7 +57,7 @@ class State:
                 else:
                     moment = value.to(tensor.device, copy=True) if part == "step" else like(value, tensor)
                     self.optimiser.state[tensor][part] = moment
-        self.log, self.best_score = notes["log"], notes["best"]
+        self.log[:], self.best_score = notes["log"], notes["best"]
         self.scaler.load_state_dict(notes["scaler"])
 
     def _gathered(self, tensors: dict[str, Tensor], copy: bool = False) -> dict[str, Tensor]:

@@ -1,11 +1,11 @@
 """The step that only trains, and the base of those that also prune."""
 
-import inspect
-from pathlib import Path
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from vlmprune.core.budget import Budget
-from vlmprune.core.digest import digest_files
+from vlmprune.core.digest import digest_source
 from vlmprune.core.errors import UserError
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Adapter, Layer
@@ -34,7 +34,8 @@ class Trained(Strict):
 
     @property
     def code(self) -> str:
-        return digest_files([Path(inspect.getfile(type(self)))])
+        """Trained methods build on one another."""
+        return digest_source("baselines", "methods")
 
     def needs(self, budget: Budget) -> set[Need]:
         return {"prompts", "training"}
@@ -50,5 +51,16 @@ class Trained(Strict):
 
     def apply(self, context: Context, budget: Budget) -> None:
         assert isinstance(context.model, Learner)
-        course = Course(context.model, context.meter)
-        train(context, course, self.train, "Training", self.train.steps(context.lessons))
+        train(context, Course(context.model, context.meter), self.train, "Training", self.steps(context))
+
+    def steps(self, context: Context) -> int:
+        return self.train.steps(context.lessons, len(context.log))
+
+
+class Pruning(Trained):
+    """One that removes MACs."""
+
+    reach: float = Field(default=1, gt=0, le=1)  # it leaves (1 − F) ^ reach of them; a later step takes the rest
+
+    def ratio(self, budget: Budget) -> float:
+        return budget.ratio if self.reach == 1 else 1 - (1 - budget.ratio) ** self.reach

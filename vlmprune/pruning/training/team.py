@@ -42,6 +42,14 @@ def leads(device: torch.device) -> bool:
     return processes() == 1 or bool(join(device).is_main_process)
 
 
+def agreed(values: Tensor) -> Tensor:
+    """Their mean over the processes, so that all decide alike."""
+    if processes() > 1:
+        values = values / processes()
+        torch.distributed.all_reduce(values)
+    return values
+
+
 class Harness(nn.Module):
     """DDP and FSDP act around a module's forward pass, so whatever uses the model runs as this one's."""
 
