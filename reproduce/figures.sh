@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The figure of activation dispersion by modality. Takes the options of `vlmprune figures`.
+# Both papers' figures. Takes the options of `vlmprune figures`.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 exec "$PYTHON" -P -m vlmprune figures "$@"

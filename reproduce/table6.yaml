@@ -53,6 +53,7 @@ profiles:
     stand_in: false
     protocol: published
     ratios: [0.46, 0.62]
+    leave_out: [downscale]  # it has too few sizes to meet these ratios
     calibration: coco/calib
     samples: 8
     train: llava-instruct

@@ -1,5 +1,6 @@
 """Files in the benchmarks' own formats and at their real row counts. A few small pictures repeat, for speed."""
 
+import base64
 import json
 
 import pyarrow
@@ -81,3 +82,61 @@ def visual_genome(folder, count):
     (folder / "image_data.json").write_text(json.dumps(listed))
     (folder / "region_descriptions.json").write_text(json.dumps(regions))
     return folder
+
+
+def write(path, content):
+    """A picture by its seed, rows as Parquet, text, or JSON."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
+    elif path.suffix in (".jpg", ".png"):
+        picture(content).save(path)
+    else:
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def official_layouts(root, count=8):
+    """All that CoMP's tables read, with `count` images a split where the real ones have thousands."""
+    numbers = range(count)
+    for split in ("train", "dev", "test1"):
+        nlvr2(root / "nlvr2", split, sets=count // 4)
+    for name, file in ("coco", "coco_karpathy_{}.json"), ("flickr30k", "flickr30k_{}.json"):
+        for first, split in zip((0, 100, 200), ("train", "val", "test"), strict=True):
+            files = [write(root / name / f"{first + n}.jpg", first + n).name for n in numbers]
+            entries = [{"image": image, "caption": [f"a cat {n}", f"a dog {n}"]} for n, image in enumerate(files)]
+            write(root / name / file.format(split), entries)
+    for split in ("train2014", "val2014"):
+        questions = [{"question_id": n, "image_id": n, "question": f"is this {n}?"} for n in numbers]
+        notes = [{"question_id": n, "answers": [{"answer": "yes"}] * 10, "answer_type": "yes/no"} for n in numbers]
+        write(root / "vqav2" / f"v2_OpenEnded_mscoco_{split}_questions.json", {"questions": questions})
+        write(root / "vqav2" / f"v2_mscoco_{split}_annotations.json", {"annotations": notes})
+        for n in numbers:
+            write(root / "vqav2" / split / f"COCO_{split}_{n:012}.jpg", n + len(split))
+    turns = [{"from": "human", "value": "<image>\nWhat is it?"}, {"from": "gpt", "value": "A cat."}]
+    talks = [{"id": n, "image": f"coco/{n}.jpg", "conversations": turns} for n in numbers]
+    write(root / "llava-instruct" / "llava_v1_5_mix665k.json", talks)
+    for n in numbers:
+        write(root / "llava-instruct" / "coco" / f"{n}.jpg", n)
+    _chat_benchmarks(root)
+    return root
+
+
+def _chat_benchmarks(root):
+    """One image each."""
+    mme = root / "mme" / "MME_Benchmark_release_version" / "color"
+    for image in ("gqa/images/1.jpg", "textvqa/train_images/1.jpg", "pope/val2014/1.jpg", mme / "1.png"):
+        write(root / image, 1)
+    write(mme / "1.txt", "Red?\tYes\nBlue?\tNo\n")
+    write(root / "gqa/testdev_balanced_questions.json", {"1": {"imageId": "1", "question": "Who?", "answer": "man"}})
+    asked = {"image_id": "1", "question": "Whose?", "answers": ["bob"] * 10}
+    write(root / "textvqa/TextVQA_0.5.1_val.json", {"data": [asked]})
+    write(root / "textvqa/TextVQA_Rosetta_OCR_v0.2_val.json", {"data": [{"image_id": "1", "ocr_tokens": ["BOB"]}]})
+    for category in ("random", "popular", "adversarial"):
+        write(root / f"pope/coco_pope_{category}.json", {"image": "1.jpg", "text": "A cat?", "label": "yes"})
+    image = base64.b64encode(encoded(picture(1))).decode()
+    table = f"index\tquestion\thint\tA\tB\tC\tD\tanswer\timage\n1\tPet?\t\tcat\tdog\t\t\tA\t{image}\n"
+    write(root / "mmbench/mmbench_dev_20230712.tsv", table)
+    write(root / "scienceqa/images/test/1/image.png", 1)
+    write(root / "scienceqa/problems.json", {"1": problem(1) | {"image": "image.png"}})
+    write(root / "scienceqa/pid_splits.json", {"test": ["1"]})

@@ -2,11 +2,10 @@
 
 import base64
 import csv
-import json
 
-import pyarrow.parquet
 import pytest
 from conftest import encoded, picture
+from lookalikes import write
 from test_questions import Chat, build, item, subject, values
 
 from vlmprune import UserError
@@ -21,17 +20,6 @@ def scored(name, source, replies):
     task = build(name, source)
     assert set(task.texts) == set(replies)
     return values(task.score(task.run(subject(Chat(lambda image, text: replies[text])))))
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".parquet":
-        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(content), path)
-    elif path.suffix in (".jpg", ".png"):
-        picture(content).save(path)
-    else:
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
-    return path
 
 
 def embedded(seed):

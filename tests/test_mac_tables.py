@@ -22,8 +22,8 @@ def short(monkeypatch):
     """Every profile trains for 4 steps, on a few scene pairs."""
     find_grid = plan.find_grid
 
-    def shortened(table):
-        grid = find_grid(table)
+    def shortened(table, part):
+        grid = find_grid(table, part)
         changes = {"steps": 4, "samples": 8, "batch_size": 4}
         return grid.model_copy(update={"profiles": {n: p.model_copy(update=changes) for n, p in grid.profiles.items()}})
 

@@ -98,8 +98,9 @@ def qwen25(folder):
 
 def llava(folder):
     tokenizer = byte_tokenizer([], starts=True, image_token="<image>")
+    side = ENCODER["image_size"]
     processor = transformers.LlavaProcessor(
-        transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32),
+        transformers.CLIPImageProcessor(size={"shortest_edge": side}, crop_size=side),
         tokenizer,
         patch_size=8,
         vision_feature_select_strategy="default",

@@ -9,15 +9,15 @@ from vlmprune.core.errors import UserError
 if TYPE_CHECKING:
     from vlmprune.api import evaluate, load, prune
     from vlmprune.report.build import write_report
-    from vlmprune.runner.dispersion import run_figures
     from vlmprune.runner.fetch import fetch
+    from vlmprune.runner.figures import run_figures
     from vlmprune.runner.table import run_table
 
 __all__ = ["UserError", "__version__", "evaluate", "fetch", "load", "prune", "run_figures", "run_table", "write_report"]
 
 _HOMES = dict.fromkeys(["evaluate", "load", "prune"], "api") | {
     "fetch": "runner.fetch",
-    "run_figures": "runner.dispersion",
+    "run_figures": "runner.figures",
     "run_table": "runner.table",
     "write_report": "report.build",
 }

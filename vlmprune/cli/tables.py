@@ -82,6 +82,7 @@ def table(
 
 def figures(
     profile: Profile = "demo",
+    part: Annotated[str | None, Option(help="dispersion or comp. Default: both; with --model, the first.")] = None,
     protocol: Protocol = None,
     data: Data = None,
     model: Model = None,
@@ -89,10 +90,12 @@ def figures(
     device: Device = None,
     update: Update = False,
 ) -> None:
-    """Measure and draw how widely activations are spread in each modality."""
-    from vlmprune.runner.dispersion import run_figures
+    """Measure and draw PORTA's activation dispersion, and CoMP's interference, schedule, layers and patches."""
+    from vlmprune.runner.figures import run_figures
 
-    files = run_figures(profile, protocol=protocol, data=data, model=model, device=device, out=out, update=update)
+    files = run_figures(
+        profile, part=part, protocol=protocol, data=data, model=model, device=device, out=out, update=update
+    )
     print("Wrote", ", ".join(map(str, files)))
 
 

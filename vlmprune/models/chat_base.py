@@ -166,7 +166,9 @@ class ChatBase(Learner):
             return self.see(self.pictures(images))
 
         def recall(pictures: Pictures) -> Sight:
-            inputs = [(x.shape, hashlib.sha256(x.contiguous().numpy()).hexdigest()) for x in pictures.inputs.values()]
+            inputs = [
+                (x.shape, hashlib.sha256(x.contiguous().numpy().data).hexdigest()) for x in pictures.inputs.values()
+            ]
             key = digest(self.checkpoint.digest, transformers.__version__, str(self.dtype), self.device.type, inputs)
             states = cache.remember("pixels", key, lambda: self._encode(pictures)[0].float().numpy(force=True))
             return Sight(self._frame(pictures, 0), [Tile(torch.tensor(states, device=self.device), pictures.seeds[0])])

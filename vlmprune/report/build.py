@@ -9,9 +9,10 @@ from vlmprune.core.dispersion import dispersion_file, read_dispersion
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder, resource, write_text
 from vlmprune.core.grid import Grid, find_grid, find_parts
+from vlmprune.core.points import points_file, read_points
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
-from vlmprune.report import dispersion
+from vlmprune.report import comp_figures, dispersion
 from vlmprune.report.measured import measured_sheets
 from vlmprune.report.plot import PLOTS
 from vlmprune.report.render import LATEX_DOCUMENT, escape_markdown, latex, markdown
@@ -70,19 +71,21 @@ def _sheets(grid: Grid, table: int, root: Path) -> dict[str, list[Sheet]]:
 
 
 def write_figures(root: Path, folder: Path) -> list[Path]:
-    """A page with the dispersion figure of each measured run, if there is any."""
-    page = []
+    """A page for each paper's figures, if they have been measured."""
+    pages: dict[tuple[str, str], list[str]] = defaultdict(list)
     for profile in reversed(find_grid(1).profiles):
         runs = groupby(read_dispersion(dispersion_file(root, profile)), key=lambda row: row.run)
         for number, rows in enumerate((list(rows) for _, rows in runs), start=1):
             name = f"dispersion-{profile}{f'-{number}' * (number > 1)}.png"
             dispersion.plot(rows, make_folder(folder) / name)
+            page = pages["dispersion.md", "Activation dispersion by modality"]
             page += [f"## Measured: {profile} profile\n", f"{escape_markdown(dispersion.caption(rows))}\n"]
             page += [f"![Activation dispersion]({name})\n", f"{dispersion.summary(rows)}\n"]
-    if not page:
-        return []
-    write_text(folder / "dispersion.md", "\n".join(["# Activation dispersion by modality\n", *page]))
-    return [folder / "dispersion.md"]
+        if points := read_points(points_file(root, profile)):
+            pages["comp-figures.md", "CoMP's figures"] += comp_figures.section(points, profile, make_folder(folder))
+    for (name, title), page in pages.items():
+        write_text(folder / name, "\n".join([f"# {title}\n", *page]))
+    return [folder / name for name, _ in pages]
 
 
 def _complete(sheet: Sheet, path: Path) -> Sheet:

@@ -89,8 +89,9 @@ def side_by_side(sheet: Sheet, path: Path, columns: list[str] | None = None) -> 
         for column, axes in zip(columns, panels, strict=False):
             for row, line in enumerate(lines):
                 if entry := line.entries.get(column):
-                    spread = entry.deviation and [entry.value - entry.deviation, entry.value + entry.deviation]
-                    axes.plot(spread or [entry.low, entry.high], [row, row], color="#0072B2", linewidth=1)
+                    axes.plot([entry.low, entry.high], [row, row], color="#0072B2", linewidth=1)
+                    if entry.deviation:
+                        axes.errorbar(entry.value, row, xerr=entry.deviation, color="#0072B2", linewidth=1)
                     axes.plot(entry.value, row, "o", color="black" if line.ratio == 0 else "#0072B2", markersize=5)
             axes.set_xlabel(_axis(column))
             if from_zero:

@@ -42,20 +42,18 @@ class Bench:
             self._pruner = Pruner(load_model(self.plan.checkpoint, self.plan.pruning), self.cache, sweep=True)
         return self._pruner
 
+    def prune(self, cell: Cell) -> tuple[Adapter, Pruned]:
+        pruner, plan = self.pruner(), self.plan
+        model = pruner.model
+        model.dtype = DTYPES[plan.pruning.dtype]
+        if isinstance(model, Chat):  # a whole benchmark's images would crowd all else out of the cache
+            fixed = plan.grid.flops and not any(each.projector for each in cell.job.method.schedules)
+            model.encoded = self.cache if fixed and not plan.profile.whole_datasets else None
+        return model, pruner.run(cell.job)
+
     def measure(self, cell: Cell) -> list[Result]:
         plan, job = self.plan, cell.job
-        state = job.states()[-1]
-
-        @cache
-        def prune() -> tuple[Adapter, Pruned]:
-            pruner = self.pruner()
-            model = pruner.model
-            model.dtype = DTYPES[plan.pruning.dtype]
-            if isinstance(model, Chat):  # a whole benchmark's images would crowd all else out of the cache
-                fixed = plan.grid.flops and not any(each.projector for each in job.method.schedules)
-                model.encoded = self.cache if fixed and not plan.profile.whole_datasets else None
-            return model, pruner.run(job)
-
+        state, prune = job.states()[-1], cache(lambda: self.prune(cell))
         pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))
         subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True)
         metrics = {}

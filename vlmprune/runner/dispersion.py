@@ -1,34 +1,27 @@
 """How widely a model's activations are spread, by modality: the observation that PORTA starts from."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from vlmprune.core.cache import Cache
 from vlmprune.core.dispersion import Dispersion, dispersion_file, merge_dispersion, read_dispersion
-from vlmprune.core.files import checkout, make_folder
+from vlmprune.core.files import make_folder
 from vlmprune.data.calibration import draw
 from vlmprune.models.loading import load_model
 from vlmprune.pruning.context import Context
-from vlmprune.report.build import write_figures
 from vlmprune.runner.options import TableOptions
 from vlmprune.runner.plan import Plan
 
 
-def run_figures(
-    profile: str = "demo",
-    *,
-    protocol: str | None = None,
-    data: str | Path | None = None,
-    model: str | Path | None = None,
-    device: str | None = None,
-    out: str | Path = "runs",
-    update: bool = False,
-) -> list[Path]:
-    """Measure every layer's input, on the dense model and calibration pairs of Table 1, and draw the figure."""
-    roots = [Path(out), checkout()] if update else [Path(out)]
-    plan = Plan(1, TableOptions(profile, None, protocol, data, model, methods=["porta"], device=device), scored=False)
-    files = [dispersion_file(root, profile) for root in roots]
+def plan_dispersion(options: TableOptions) -> Plan:
+    return Plan(1, replace(options, methods=["porta"]), scored=False)
+
+
+def measure_dispersion(plan: Plan, out: Path, roots: list[Path]) -> list[Path]:
+    """Of every layer's input, on the dense model and calibration pairs of Table 1."""
+    files = [dispersion_file(root, plan.options.profile) for root in roots]
     for path in files:
         make_folder(path.parent)
         read_dispersion(path)
@@ -66,4 +59,4 @@ def run_figures(
                     )
     for path in files:
         merge_dispersion(path, rows)
-    return files + [path for root in roots for path in write_figures(root, root / "tables")]
+    return files

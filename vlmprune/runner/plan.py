@@ -1,7 +1,9 @@
 """A table's cells and their inputs, all checked before any weights load."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from vlmprune.api.calibrating import counted
 from vlmprune.api.training import training
@@ -48,12 +50,16 @@ class Cell:
 class Plan:
     """The cells of a table, dense first. Datasets are named here, and read only by `load`."""
 
-    def __init__(self, table: int | str, options: TableOptions, scored: bool = True) -> None:
+    def __init__(
+        self, table: int | str, options: TableOptions, scored: bool = True, changes: Mapping[str, Any] = {}
+    ) -> None:
+        """`changes` are to the profile."""
         at_least(1, seeds=options.seeds, limit=options.limit)
         self.options = options
         self.grid: Grid = find_grid(table, options.part)
         self.table = int(table)
-        self.profile: Profile = self.grid.profile(options.profile)
+        self.profile: Profile = self.grid.profile(options.profile).model_copy(update=changes)
+        self.grid = self.grid.model_copy(update={"profiles": self.grid.profiles | {options.profile: self.profile}})
         self.protocol: Protocol = self.grid.protocol(options.protocol or self.profile.protocol)
         self.root = data_root(options.data)
         setup = self.grid.setup(self.profile, self.protocol.name)

@@ -95,7 +95,10 @@ class Search(Course):
         fades = {math.ceil(k * length / (FADES + 1)): 1 - k / FADES for k in range(1, FADES + 1)}
         if (ranked := self._of_parameters()) and done in fades:
             rankings = {m.name: Ranking(m.units, [self.inputs.scores(each) for each in m.units]) for m in ranked}
-            self._advance(self.stage, self.stage.modes if done == min(fades) else ranked, rankings)
+            if done == min(fades):
+                self._advance(self.stage, self.stage.modes, rankings)
+            if done > min(fades) or len(fades) == 1:  # parameters close what the tokens' coarser steps have left
+                self._advance(self.stage, ranked, rankings)
             self.thresholds.fade(rankings, fades[done])
             self.inputs.clear()
         elif not ranked and done == 1:

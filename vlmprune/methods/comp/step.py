@@ -78,9 +78,9 @@ class Comp(Pruning):
         if thresholds.measure(at_levels(model.policy, thresholds.levels))[0] < (1 - TOLERANCE) * target:
             thresholds.values.zero_()  # even the warm-up's temperature removes too much
         opening = LANGUAGE_TOKENS if LANGUAGE_TOKENS in thresholds.modes else VISION_TOKENS
-        settings = {"rho": self.rho * self.re, "tau": self.tau, "lambda_0": self.lambda_0 * self.hi}
-        scheduler = partial(Scheduler, opening=opening, i_max=self.i_max, **settings) if self.cas else None
-        search = Search(context, thresholds, table, target, scheduler, self.cip)
+        rho, lambda_0 = self.rho * self.re, self.lambda_0 * self.hi
+        scheduler = partial(Scheduler, opening=opening, rho=rho, tau=self.tau, lambda_0=lambda_0, i_max=self.i_max)
+        search = Search(context, thresholds, table, target, scheduler if self.cas else None, self.cip)
         search.codebook.requires_grad_()
         with thresholds.masks.applied(after_softmax=self.cit):
             train(context, search, self.train, "Search", table.warm_up + table.most * table.length)
