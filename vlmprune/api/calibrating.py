@@ -52,4 +52,4 @@ def counted(
         assert isinstance(built, Replying)
         asked = zip(built.items, built.texts, strict=True)
         source = Source(source.name, [replace(i, captions=(text + built.decoding.instruction,)) for i, text in asked])
-    return draw(source, samples, seed, replace(STANDARD, calibration_samples=usual or (PROMPTS if chats else EXAMPLES)))
+    return draw(source, samples, seed, replace(STANDARD, calibration_samples=PROMPTS if chats else usual or EXAMPLES))

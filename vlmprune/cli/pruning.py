@@ -123,6 +123,9 @@ def _costs(record: dict[str, Any]) -> Iterator[str]:
             yield f"  {name}: {', '.join(_stages(after))}; dense {before[0]:g}"
     if trained := record.get("training"):
         yield f"  {trained['steps']:,} steps on {trained['source']}; training.csv has the log"
+    if search := record.get("search"):
+        extra = f"{search['reads']:,} more examples read to validate or to count MACs"
+        yield f"  the search: {search['stages']} stages in {search['steps']:,} of those steps, and {extra}"
     if record["ratio"]:
         yield "Load it with vlmprune.load or `vlmprune eval`: plain transformers neither drops tokens nor reads slices."
 

@@ -18,7 +18,9 @@ class Recipe(Strict):
     summary: str = ""
     citation: str = ""
     reported_as: str = ""  # the name of its rows in the papers' tables
-    samples: PositiveInt | None = None  # to count MACs on, if they vary so much that the usual number is too few
+    samples: PositiveInt | None = (
+        None  # to count an encoder's MACs on, if they vary so much that the usual number is too few
+    )
     published: dict[str, Any] = {}  # settings that differ under the `published` protocol
 
     @property
