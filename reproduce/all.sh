@@ -2,6 +2,7 @@
 # Every table in turn. Takes the options of `vlmprune table`. A table that fails does not stop the others.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+trap 'exit 130' INT
 table=1 failed=()
 while [[ -f $ROOT/reproduce/table$table.yaml ]]; do
     echo "== Table $table"

@@ -1,5 +1,6 @@
 # bash reproduce/table4.sh [--profile demo|small|paper] [--part NAME]. Costs and results: docs/comp.md.
 # CoMP's and SJP's settings are not published for retrieval. They are MADTP's, with twice its epochs as on NLVR2.
+# MADTP's temperature is solved, as `published` would move it by NLVR2's table.
 name: clip-coco
 title: CLIP's retrieval on COCO with fewer parameters or tokens
 flops: true
@@ -56,7 +57,7 @@ profiles:
     samples: 512
     settings:
       upop: {train.batch: 256, train.epochs: 18, interval: 200, train.checkpointing: true}
-      madtp: {train.batch: 128, train.epochs: 5, adjustments: 5, train.checkpointing: true}
+      madtp: {train.batch: 128, train.epochs: 5, control: solve, train.checkpointing: true}
       sjp: {train.batch: 128, train.epochs: 10, train.checkpointing: true}
       comp: {train.batch: 128, train.epochs: 10, train.checkpointing: true}
     at_ratio:
@@ -76,7 +77,7 @@ parts:
         calibration: flickr30k/val
         settings:
           upop: {train.batch: 256, train.epochs: 36, interval: 50, train.checkpointing: true}
-          madtp: {train.batch: 128, train.epochs: 5, adjustments: 5, train.checkpointing: true}
+          madtp: {train.batch: 128, train.epochs: 5, control: solve, train.checkpointing: true}
           sjp: {train.batch: 128, train.epochs: 10, train.checkpointing: true}
           comp: {train.batch: 128, train.epochs: 10, train.checkpointing: true}
         at_ratio:
@@ -94,11 +95,11 @@ parts:
         val_items: 100  # every pair is re-ranked
         settings:
           upop: {train.batch: 256, train.epochs: 18, interval: 200, train.checkpointing: true}
-          madtp: {train.batch: 256, train.epochs: 10, train.rate: 1.0e-7, adjustments: 10, train.checkpointing: true}
+          madtp: {train.batch: 256, train.epochs: 10, train.rate: 1.0e-7, control: solve, train.checkpointing: true}
           sjp: {train.batch: 256, train.epochs: 20, madtp.train.rate: 1.0e-7, train.checkpointing: true}
           comp: {train.batch: 256, train.epochs: 20, train.rate: 1.0e-7, train.checkpointing: true}
         at_ratio:
-          0.5: {upop: {train.epochs: 12}, madtp: {train.epochs: 5, adjustments: 5}}
+          0.5: {upop: {train.epochs: 12}, madtp: {train.epochs: 5}}
   blip-flickr:
     title: BLIP's retrieval on Flickr30k with fewer parameters or tokens
     reported:
@@ -116,7 +117,7 @@ parts:
         calibration: flickr30k/val
         settings:
           upop: {train.batch: 256, train.epochs: 36, interval: 50, train.checkpointing: true}
-          madtp: {train.batch: 128, train.epochs: 10, train.rate: 1.0e-7, adjustments: 10, train.checkpointing: true}
+          madtp: {train.batch: 128, train.epochs: 10, train.rate: 1.0e-7, control: solve, train.checkpointing: true}
           sjp: {train.batch: 128, train.epochs: 20, madtp.train.rate: 1.0e-7, train.checkpointing: true}
           comp: {train.batch: 128, train.epochs: 20, train.rate: 1.0e-7, train.checkpointing: true}
         at_ratio:

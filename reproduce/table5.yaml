@@ -1,5 +1,6 @@
 # bash reproduce/table5.sh [--profile demo|small|paper] [--part NAME]. Costs and results: docs/comp.md.
 # CoMP's and SJP's settings are not published for these tasks. They are MADTP's, with twice its epochs as on NLVR2.
+# MADTP's temperature is solved, as `published` would move it by NLVR2's table.
 name: vqa
 title: VQAv2 with fewer parameters or tokens
 flops: true
@@ -62,7 +63,7 @@ profiles:
     samples: 512
     settings:
       upop: {train.batch: 256, train.epochs: 30, interval: 1000, train.checkpointing: true}
-      madtp: {train.batch: 128, train.epochs: 3, adjustments: 3, train.checkpointing: true}
+      madtp: {train.batch: 128, train.epochs: 3, control: solve, train.checkpointing: true}
       sjp: {train.batch: 128, train.epochs: 6, train.checkpointing: true}
       comp: {train.batch: 128, train.epochs: 6, train.checkpointing: true}
     at_ratio:
@@ -109,7 +110,7 @@ parts:
         calibration: coco/val
         settings:
           upop: {train.batch: 256, train.epochs: 16, interval: 100, train.checkpointing: true}
-          madtp: {train.batch: 256, train.epochs: 5, adjustments: 5, train.checkpointing: true}
+          madtp: {train.batch: 256, train.epochs: 5, control: solve, train.checkpointing: true}
           sjp: {train.batch: 256, train.epochs: 10, train.checkpointing: true}
           comp: {train.batch: 256, train.epochs: 10, train.checkpointing: true}
         at_ratio:

@@ -24,13 +24,18 @@ from vlmprune.core.files import resource
 from vlmprune.core.grid import find_grid, find_parts
 from vlmprune.core.points import read_points
 from vlmprune.core.results import read_results
+from vlmprune.data.scenes import scenes
 from vlmprune.data.sources import Dataset
 from vlmprune.models.encoding import Flow
 from vlmprune.models.learner import Example
 from vlmprune.pruning.training import loop
 from vlmprune.report.build import write_table
+from vlmprune.report.measured import measured_sheets
+from vlmprune.report.seeds import over_seeds
 from vlmprune.runner import comp_figures, plan
 from vlmprune.runner.interference import interference
+from vlmprune.runner.methods import table_methods
+from vlmprune.runner.options import TableOptions
 
 STEPS = 8
 DEEP = {"num_hidden_layers": 6, "num_attention_heads": 4}  # so that there are tokens and heads enough to remove
@@ -96,6 +101,9 @@ def test_a_paper_profile_meets_its_budget_and_resumes_in_mid_search(briefly, cli
     assert {row.protocol for row in rows} == {"published"} and "Extra reads" in page
     for row in (row for row in rows if row.train_steps):
         assert row.train_steps == STEPS and 1 - row.achieved == pytest.approx(1 - ratio, rel=0.02), row.method
+    if len(paper.ratios) > 1:
+        last = vlmprune.run_table(table, methods=["comp"], **options | {"ratios": paper.ratios[-1:]}).rows[-1]
+        assert (last.method, 1 - last.achieved) == ("comp", pytest.approx(1 - paper.ratios[-1], rel=0.02))
     if table == 11:  # its last row is Table 3's
         return
     step, done = loop._Run._step, []
@@ -125,6 +133,31 @@ def test_a_cell_that_is_too_large_is_refused_before_any_download(command, monkey
     monkeypatch.setattr(plan, "find_model", None)
     status, _, error = command("table", 6, "--profile=paper")
     assert status == 2 and message in error, error
+
+
+def test_a_dry_run_says_what_is_too_large_and_leaves_out_what_cannot_be_reached(command, monkeypatch):
+    monkeypatch.setattr("vlmprune.pruning.memory.device_memory", lambda _: 4e6)
+    monkeypatch.setattr("vlmprune.data.sources.scenes", lambda split, _: scenes(split, 256))
+    status, output, _ = command("table", 3, "--profile=small", "--dry-run")
+    assert status == 0 and "Too large to run here: Training with finetune, upop" in output
+    assert "madtp at 80%" in output and "madtp at 85%" not in output
+    assert "madtp at 85%" in command("table", 3, "--profile=small", "--dry-run", "--ratios=0.85")[1]
+
+
+def test_a_ratio_has_its_published_epochs():
+    grid, options = find_grid(3), TableOptions("paper", methods=["madtp"])
+    methods = [table_methods(grid, options, "published", ratio)[0][0] for ratio in (0.7, 0.8)]
+    assert [(method.schedules[0].epochs, method.schedules[0].batch) for method in methods] == [(15, 128), (25, 128)]
+
+
+def test_rows_of_another_length_are_no_further_seeds():
+    rows = [r for r in read_results(resource("results/v1/small/table3.csv")) if (r.method, r.ratio) == ("upop", 0.7)]
+    longer = [row.model_copy(update={"train_steps": 600}) for row in rows if row.seed == 0]
+    sheet = over_seeds(find_grid(3), measured_sheets(find_grid(3), rows + longer, show_missing=False)[0])
+    assert {line.label: line.entries["Seeds"].value for line in sheet.lines} == {
+        "UPop, 300 steps": 3,
+        "UPop, 600 steps": 1,
+    }
 
 
 def test_a_part_is_named_in_its_rows_and_an_unknown_one_is_refused(command, briefly, encoders):
@@ -164,17 +197,21 @@ def test_the_figures_show_the_search_and_what_it_left(command, monkeypatch):
 
 
 @torch.no_grad()
-def test_the_overlap_equals_that_from_the_librarys_attention(encoders):
+def test_the_interference_equals_that_from_the_librarys_attention(encoders):
     model, image = vlmprune.load(encoders["vqa"], device="cpu"), picture(3)
     examples, seen = [Example([image], "what")], []
     plain = transformers.BlipForQuestionAnswering.from_pretrained(encoders["vqa"]).vision_model
     attention = plain.encoder.layers[1].self_attn
-    attention.projection.register_forward_pre_hook(lambda _, args: seen.append(args[0][0, 1:]))
+    attention.projection.register_forward_pre_hook(lambda _, args: seen.append(args[0][0]))
     attention.register_forward_hook(lambda *given: seen.append(given[2][1][0, :, 1:, 1:]))
     plain(model.normalised(examples))
-    parts = (seen[0] * attention.projection.weight.abs().mean(0)).square().sum(1), seen[1].amax(0).sum(0)
+    weights, found = attention.projection.weight.abs().mean(0), interference(model, [examples])
+    parts = (seen[0][1:] * weights).square().sum(1), seen[1].amax(0).sum(0)
     one, other = (set(scores.topk(4).indices.tolist()) for scores in parts)
-    assert interference(model, [examples])["overlap"][1] == 100 * len(one & other) / 4
+    assert found["overlap"][1] == 100 * len(one & other) / 4
+    weaker = int((weights * seen[0].norm(dim=0)).view(2, -1).mean(1).argmin())
+    given = [head[head == seen[1].amax(0)].sum() for head in seen[1]]
+    assert found["sway"][1] == 100 * (given[weaker] > given[1 - weaker])
 
 
 @torch.no_grad()

@@ -21,6 +21,7 @@ from safetensors.torch import load_file
 import vlmprune
 from vlmprune import UserError
 from vlmprune.baselines.madtp import DynamicTokens
+from vlmprune.core.cache import Cache
 from vlmprune.data.examples import hold_out, separate
 from vlmprune.data.sources import open_source
 from vlmprune.models.learner import Example
@@ -338,3 +339,15 @@ def test_mistakes_are_refused_before_weights_are_read(command, encoders, lessons
     options = options.format(**{name: source for name, (_, source) in lessons.items()})
     status, _, error = command("prune", encoders[model], "--out=out", *options.split())
     assert status == 2 and message in error, error
+
+
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2", "llava"])
+def test_without_its_projector_a_chat_model_trains_on_remembered_images(family, captioned, tmp_path):
+    dense, settings = getattr(tiny_chat, family)(tmp_path / "chat"), QUICK | {"train.projector": False}
+    vlmprune.prune(dense, "finetune", "out", train=captioned, steps=2, settings=settings)
+    before, after = (vlmprune.load(folder, device="cpu") for folder in (dense, "out"))
+    examples = [Example([picture(seed, (56, 56))], "What?", ["A cat."]) for seed in (0, 1)]
+    fresh, before.encoded = float(after.loss(examples)), Cache(tmp_path / "cache")
+    assert float(before.loss(examples)) != pytest.approx(fresh, abs=1e-3)
+    after.checkpoint, after.encoded, after._encode = before.checkpoint, before.encoded, None
+    assert float(after.loss(examples)) == pytest.approx(fresh, abs=1e-5)

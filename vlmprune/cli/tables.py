@@ -61,7 +61,11 @@ def table(
     from vlmprune.runner.table import run_table
 
     if dry_run:
-        print("\n\n".join(preview.dry_run(Plan(number, each)) for each in TableOptions(**options).by_part(number)))
+        print(
+            "\n\n".join(
+                preview.dry_run(Plan(number, each, dry=True)) for each in TableOptions(**options).by_part(number)
+            )
+        )
         return
     committed = read_results(results_file(resource(), profile, int(number)))
     run = run_table(number, out=out, update=update, **options)
@@ -88,13 +92,22 @@ def figures(
     model: Model = None,
     out: Out = Path("runs"),
     device: Device = None,
+    dtype: Dtype = None,
     update: Update = False,
 ) -> None:
     """Measure and draw PORTA's activation dispersion, and CoMP's interference, schedule, layers and patches."""
     from vlmprune.runner.figures import run_figures
 
     files = run_figures(
-        profile, part=part, protocol=protocol, data=data, model=model, device=device, out=out, update=update
+        profile,
+        part=part,
+        protocol=protocol,
+        data=data,
+        model=model,
+        device=device,
+        dtype=dtype,
+        out=out,
+        update=update,
     )
     print("Wrote", ", ".join(map(str, files)))
 

@@ -92,7 +92,7 @@ class Profile(Setup):
     protocol: str = "standard"
     ratios: list[float | str]
     at_ratio: dict[float, dict[str, Settings]] = {}  # further `settings`
-    at_most: dict[str, float] = {}  # by method: the last of the ratios that it can reach
+    at_most: dict[str, float] = {}  # by method: the last of the ratios that it can reach on this model
     leave_out: list[str] = []  # methods, or an ablation's changes
     calibration: str
     samples: PositiveInt | None = None
@@ -115,7 +115,7 @@ class Profile(Setup):
         return {split: name for split, name in {"train": self.train, "val": self.val}.items() if name}
 
     def reaches(self, method: str, budget: Budget) -> bool:
-        return budget.ratio <= self.at_most.get(method, 1) or budget.ratio not in self.ratios
+        return budget.ratio <= self.at_most.get(method, 1)
 
     def is_papers_model(self, name: str) -> bool:
         """By its hub id, or as a folder or file named after it."""

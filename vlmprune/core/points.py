@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
+
 from vlmprune.core.records import read_rows, write_rows
 from vlmprune.core.results import SCHEMA
 from vlmprune.core.schema import Strict, check
@@ -31,5 +33,8 @@ def read_points(path: Path) -> list[Point]:
     return [check(Point, row, f"{path}, row {number}") for number, row in enumerate(read_rows(path), start=1)]
 
 
-def write_points(path: Path, points: Sequence[Point]) -> None:
-    write_rows(path, list(Point.model_fields), points)
+def merge_points(path: Path, points: Sequence[Point]) -> None:
+    """Add one model's, in place of its earlier ones."""
+    with FileLock(path.with_suffix(".lock")):
+        others = [point for point in read_points(path) if point.model != points[0].model]
+        write_rows(path, list(Point.model_fields), [*others, *points])

@@ -11,18 +11,18 @@ from itertools import count
 from typing import Any
 
 import torch
-import transformers
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 from vlmprune.core.cache import Cache
-from vlmprune.core.digest import digest
+from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.errors import UserError
 from vlmprune.models.base import Tower
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.decoding import Span
 from vlmprune.models.learner import Habits, Learner
+from vlmprune.models.loading import library_versions
 from vlmprune.models.pretrained import Linears, find_blocks, sublayers
 from vlmprune.models.sight import Look, Pictures, Sight, watching
 from vlmprune.models.structure import Sublayer
@@ -165,11 +165,13 @@ class ChatBase(Learner):
         if cache is None or self.policy.looks:
             return self.see(self.pictures(images))
 
+        how = self.checkpoint.digest, library_versions(), digest_source("models"), str(self.dtype), self.device.type
+
         def recall(pictures: Pictures) -> Sight:
             inputs = [
                 (x.shape, hashlib.sha256(x.contiguous().numpy().data).hexdigest()) for x in pictures.inputs.values()
             ]
-            key = digest(self.checkpoint.digest, transformers.__version__, str(self.dtype), self.device.type, inputs)
+            key = digest(how, inputs)
             states = cache.remember("pixels", key, lambda: self._encode(pictures)[0].float().numpy(force=True))
             return Sight(self._frame(pictures, 0), [Tile(torch.tensor(states, device=self.device), pictures.seeds[0])])
 

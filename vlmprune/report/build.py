@@ -81,8 +81,10 @@ def write_figures(root: Path, folder: Path) -> list[Path]:
             page = pages["dispersion.md", "Activation dispersion by modality"]
             page += [f"## Measured: {profile} profile\n", f"{escape_markdown(dispersion.caption(rows))}\n"]
             page += [f"![Activation dispersion]({name})\n", f"{dispersion.summary(rows)}\n"]
-        if points := read_points(points_file(root, profile)):
-            pages["comp-figures.md", "CoMP's figures"] += comp_figures.section(points, profile, make_folder(folder))
+        for number, (_, points) in enumerate(groupby(read_points(points_file(root, profile)), lambda p: p.model), 1):
+            page = pages["comp-figures.md", "CoMP's figures"]
+            page.append(f"## Measured: {profile} profile\n")
+            page += comp_figures.section(list(points), profile + f"-{number}" * (number > 1), make_folder(folder))
     for (name, title), page in pages.items():
         write_text(folder / name, "\n".join([f"# {title}\n", *page]))
     return [folder / name for name, _ in pages]

@@ -26,7 +26,7 @@ INTERFERENCE = {
 }
 
 
-def section(points: Sequence[Point], profile: str, folder: Path) -> list[str]:
+def section(points: Sequence[Point], suffix: str, folder: Path) -> list[str]:
     """Draws the figures into the folder, and returns the paragraphs that show them."""
     figures: Figures = defaultdict(lambda: defaultdict(dict))
     for point in points:
@@ -39,10 +39,10 @@ def section(points: Sequence[Point], profile: str, folder: Path) -> list[str]:
         "layers": (_layers, pruned, "Tokens are those that enter a layer."),
         "patches": (_patches, pruned, "Faded patches are merged or gone. Photograph: Stefan van der Walt, CC0."),
     }
-    page = [f"## Measured: {profile} profile\n"]
+    page = []
     for name, (draw, title, remark) in parts.items():
-        draw(figures, folder / f"comp-{name}-{profile}.png", title)
-        page += [f"![CoMP's {name}](comp-{name}-{profile}.png)\n", f"{escape_markdown(title)}. {remark}\n"]
+        draw(figures, folder / f"comp-{name}-{suffix}.png", title)
+        page += [f"![CoMP's {name}](comp-{name}-{suffix}.png)\n", f"{escape_markdown(title)}. {remark}\n"]
     return page
 
 

@@ -101,6 +101,7 @@ def _line(grid: Grid, rows: list[Result], labels: Labels, name_pairs: bool, name
         title,
         pairs,
         first.seed,
+        first.train_steps,
     )
 
 
@@ -151,6 +152,7 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
     splits = [find_dataset(str(find_task(task).dataset)).splits[profile.split] for task in sizes]
     counted = [row.n for row in rows if row.metric == "gmacs"]
     steps = sorted({row.train_steps for row in rows} - {0})
+    limits = profile.at_most if first.model == profile.model else {}
     tasks, settings = {row.task for row in rows}, defaultdict(list)
     for name in (name for name in profile.settings if name in names):
         settings[describe(profile.settings[name])].append(name)
@@ -173,10 +175,12 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         f"Trained methods take {' or '.join(map(str, steps))} steps on {profile.train}" if steps else "",
         *(f"{', '.join(own)} run{'s' * (len(own) == 1)} with {changes}" for changes, own in settings.items()),
         *(
-            f"{name} cannot reach the ratios above {most:.0%}"
-            for name, most in profile.at_most.items()
-            if name in names
+            f"At {ratio:.0%}, {name} runs with {describe(changes)}"
+            for ratio, own in profile.at_ratio.items()
+            for name, changes in own.items()
+            if any((line.method, line.ratio) == (name, ratio) and line.entries for line in lines)
         ),
+        *(f"{name} cannot reach the ratios above {most:.0%}" for name, most in limits.items() if name in names),
         "Extra reads are the examples that a search runs only to validate or to count MACs" * (SEARCH in tasks),
         f"Not run: {', '.join(absent)}" if absent else "",
         f"Left out of this profile: {', '.join(left_out)}" if left_out else "",

@@ -16,18 +16,22 @@ def over_seeds(grid: Grid, sheet: Sheet) -> Sheet:
     """Their mean and standard deviation, and how that varies with the calibration source or differs from a row's."""
     groups = defaultdict(list)
     for line in sheet.lines:
-        groups[line.title, line.budget, line.pairs].append(line)
+        groups[line.title, line.budget, line.pairs, line.steps].append(line)
+    if any(len({line.seed for line in seeds}) < len(seeds) for seeds in groups.values()):
+        return sheet  # runs on different data, which their own lines tell apart
+    lengths = {line.steps for line in sheet.lines} - {0}
     lines, by_source = [], grid.kind == "calibration"
-    for (title, budget, (source, samples)), seeds in groups.items():
+    for (title, budget, (source, samples), steps), seeds in groups.items():
         entries = {SEEDS: Entry(len(seeds), digits=0)} if seeds[0].entries and samples else {}
         for column, entry in seeds[0].entries.items():
             values = [line.entries[column].value for line in seeds]
             varies = len(values) > 1 and not entry.unit and (by_source or column in sheet.columns)
             deviation = stdev(values) if varies else None
             entries[column] = Entry(fmean(values), deviation=deviation, digits=entry.digits, unit=entry.unit)
-        others = groups.get((grid.against.get(title, ""), budget, (source, samples)), [])
+        others = groups.get((grid.against.get(title, ""), budget, (source, samples), steps), [])
         entries |= _difference(seeds, others, sheet.headline)
         label = f"{title}, {samples} of {source}" if samples and by_source else title
+        label += f", {steps} steps" * (steps > 0 and len(lengths) > 1)
         lines.append(replace(seeds[0], label=label, entries=entries))
     if by_source:
         _add_spread(lines, sheet.headline)

@@ -33,6 +33,7 @@ class Line:
     title: str = ""  # the label, without what tells its calibration set from others
     pairs: tuple[str, int] = ("", 0)  # their source and number
     seed: int = 0
+    steps: int = 0  # of training
 
     @property
     def budget(self) -> str:

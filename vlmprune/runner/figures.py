@@ -20,6 +20,7 @@ def run_figures(
     data: str | Path | None = None,
     model: str | Path | None = None,
     device: str | None = None,
+    dtype: str | None = None,
     out: str | Path = "runs",
     update: bool = False,
 ) -> list[Path]:
@@ -27,7 +28,7 @@ def run_figures(
     if part and part not in PARTS:
         raise unknown("part", part, PARTS)
     roots = [Path(out), checkout()] if update else [Path(out)]
-    options = TableOptions(profile, protocol=protocol, data=data, model=model, device=device)
+    options = TableOptions(profile, protocol=protocol, data=data, model=model, device=device, dtype=dtype)
     chosen = [PARTS[part or "dispersion"]] if part or model else PARTS.values()
     planned = [(plan(options), measure) for plan, measure in chosen]
     files = [path for plan, measure in planned for path in measure(plan, Path(out), roots)]

@@ -51,9 +51,14 @@ class Plan:
     """The cells of a table, dense first. Datasets are named here, and read only by `load`."""
 
     def __init__(
-        self, table: int | str, options: TableOptions, scored: bool = True, changes: Mapping[str, Any] = {}
+        self,
+        table: int | str,
+        options: TableOptions,
+        scored: bool = True,
+        changes: Mapping[str, Any] = {},
+        dry: bool = False,
     ) -> None:
-        """`changes` are to the profile."""
+        """`changes` are to the profile. A `dry` plan may be too large for the device."""
         at_least(1, seeds=options.seeds, limit=options.limit)
         self.options = options
         self.grid: Grid = find_grid(table, options.part)
@@ -69,11 +74,12 @@ class Plan:
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile) if scored else {}
         every = [method for own in methods.values() for method, _ in own]
-        if self.profile.billions and options.model is None:
+        if self.profile.billions and options.model is None and not dry:
             check_room(every, 1e9 * self.profile.billions, self.pruning.device)
         self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
         self.shapes: Adapter = skeleton(self.checkpoint)
-        check_room(every, sum(each.numel() for each in self.shapes.model.parameters()), self.pruning.device)
+        if not dry:
+            check_room(every, sum(each.numel() for each in self.shapes.model.parameters()), self.pruning.device)
         if self.shapes.policy_code:
             raise UserError(f"{self.checkpoint.name} drops tokens, but a table starts from a dense model. Use eval.")
         if setup.resolution and self.shapes.resizable:
@@ -86,9 +92,10 @@ class Plan:
         sets = self.profile.draws(self.protocol.calibration_samples)
         draws = [Draw(*each, seed) for each in sets for seed in range(options.seeds or self.profile.seeds)]
         self.cells = [] if self.grid.kind == "timing" else [Cell(dense)]
+        asked = options.model or options.ratios
         for each in draws:  # outermost, as cells share what is prepared from a draw
             for budget, own in methods.items():
-                for method, variant in (pair for pair in own if self.profile.reaches(pair[0].name, budget)):
+                for method, variant in (pair for pair in own if asked or self.profile.reaches(pair[0].name, budget)):
                     reads = method.reads_data(budget)
                     if (reads or each is draws[0]) and (method.removes or budget is next(iter(methods))):
                         details = [f"{method.name} at {budget}" if method.removes else method.name, variant]

@@ -5,10 +5,11 @@ import time
 import torch
 
 from vlmprune.core.definitions import find_task
+from vlmprune.core.errors import UserError
 from vlmprune.eval.task import Task
 from vlmprune.models.abilities import Matcher
 from vlmprune.models.kernels import linear
-from vlmprune.pruning.memory import plan_memory
+from vlmprune.pruning.memory import check_room, plan_memory
 from vlmprune.pruning.method import Job
 from vlmprune.runner.plan import Plan
 
@@ -47,6 +48,10 @@ def dry_run(plan: Plan) -> str:
     memory = max(plan_memory(cell.job, shapes, cell.draw.samples if cell.draw else 0) for cell in plan.cells)
     copy = 4 * sum(layer.weight.numel() for layer in shapes.layers)
     lines.append(f"Memory: {memory / 1e9:.1f} GB on the device, and {copy / 1e9:.1f} GB on the host for a copy")
+    try:
+        check_room([cell.job.method for cell in plan.cells], parameters, plan.pruning.device)
+    except UserError as error:
+        lines.append(f"Too large to run here: {error}")
     lines.append(f"Time: roughly {_seconds(plan, tasks) / 60:,.0f} min from an empty cache")
     return "\n".join(lines)
 
@@ -74,7 +79,8 @@ def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
         for job, drawn in calibrated
     }
     pruning = (passes + sum(probes.values())) * (vision + text)
-    return (len(plan.cells) * scoring / _rate(plan, plan.scoring.dtype) + pruning / _rate(plan, "float32")) / EFFICIENCY
+    seconds = len(plan.cells) * scoring / _rate(plan, plan.scoring.dtype) + pruning / _rate(plan, plan.pruning.dtype)
+    return seconds / EFFICIENCY
 
 
 def _passes(job: Job, samples: int) -> float:
