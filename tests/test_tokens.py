@@ -170,7 +170,7 @@ def test_counted_macs_follow_from_the_tokens_in_each_layer(model):
         assert layers <= cost.macs <= 1.05 * layers  # choosing the tokens counts too
 
 
-@pytest.mark.parametrize("method", POLICIES)
+@pytest.mark.parametrize("method", [name for name in POLICIES if name != "comp"])  # whose recipe trains
 def test_a_budget_is_met_and_the_saved_model_drops_its_tokens(models, photos, method):
     options = {"calib": photos, "resolution": 448, "device": "cpu"}
     record = vlmprune.prune(models["qwen2"], method, "out", flops="42.4%", **options)

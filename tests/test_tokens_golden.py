@@ -72,7 +72,8 @@ def test_prefill_and_decoding(llama, name, keep, in_pieces, monkeypatch):
 def test_pdrops_rule_in_training(llama):
     """The vectors apply the first drop to the embeddings themselves, so layer 0 is made to pass them on."""
     expected, (embeddings,) = golden("pdrop"), golden("tiny_llama")["inputs_embeds"]
-    llama.layers[0].forward, entering = lambda hidden, **_: hidden, []
+    forward, entering = llama.layers[0].forward, []
+    llama.layers[0].forward = lambda hidden, **others: (forward(hidden, **others), hidden)[1]
     llama.layers[1].register_forward_pre_hook(lambda _, args: entering.append(args[0][0]))
     head, image, rest = embeddings.split([5, 64, 11])
     rows = ThinnedRows.empty(llama, torch.device("cpu"), policy=shipped("pdrop", 0.5))
