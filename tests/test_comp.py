@@ -100,6 +100,15 @@ def compact_units():
     return vlmprune.load("compact-nlvr", device="cpu").units()
 
 
+def test_a_decoders_few_huge_channels_do_not_put_its_heads_first(chat):
+    units, dice = chat.units(), torch.Generator().manual_seed(0)
+    scores = [torch.randn(count(each), generator=dice).exp() for each in units]
+    scores[1][:2] = torch.tensor([1e4, 0])
+    lost = Ranking(units, scores).losers(0.2)
+    heads, channels = (torch.cat(lost[start::2]).float().mean() for start in (0, 1))
+    assert heads < 0.4 and channels > 0.1 and lost[1][:2].tolist() == [False, True]
+
+
 def half_masked(model):
     masks = Masks(model.units()).requires_grad_(False)
     for each, heads, channels in zip(masks.units, masks.heads, masks.dimensions, strict=True):

@@ -40,6 +40,22 @@ def count(units: Units) -> int:
     return units.shape[units.kind == "mlp"]
 
 
+def _as_published(scores: Sequence[Tensor], heads: Tensor) -> Tensor:
+    return standardise(torch.cat(list(scores)), heads)
+
+
+def _on_log_scale(scores: Sequence[Tensor], heads: Tensor) -> Tensor:
+    """For a chat model's decoder, and relative to each sublayer's mean. What is gone already comes first.
+
+    A few of its channels score thousands of times the rest. Plain z-scores would put all others near 0, and so half of
+    the heads before any channel.
+    """
+    logs = torch.cat([own.log() - own[own > 0].log().mean() for own in scores])
+    live, z = logs.isfinite(), torch.full_like(logs, -1e6)
+    z[live] = standardise(logs[live], heads[live])
+    return z
+
+
 class Ranking:
     """Of one mode's heads and channels, standardised apart and sorted together. Each weighs its parameters."""
 
@@ -49,7 +65,7 @@ class Ranking:
         heads = counts.new_tensor([each.kind != "mlp" for each in units]).bool().repeat_interleave(counts)
         parameters = [sum(x.in_features * x.out_features for x in (*each.inputs, each.output)) for each in units]
         weights = (counts.new_tensor(parameters) // counts).repeat_interleave(counts)
-        self.z = standardise(torch.cat(list(scores)), heads)
+        self.z = (_on_log_scale if units[0].rotary else _as_published)(scores, heads)
         self.sorted, order = self.z.sort(stable=True)
         self.cumulative = weights[order].cumsum(0) / weights.sum().double()
         self.safe = torch.cat([own >= own.quantile(SAFE) for own in self.z.split(self.sizes)])
