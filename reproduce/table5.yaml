@@ -45,7 +45,7 @@ profiles:
       # UPop keeps 2e-5, as it has a cut to recover from; no other rate was tried for it.
       finetune: {train.batch: 4, train.rate: 3.5e-6}
       upop: {train.batch: 4}
-      madtp: {train.batch: 4, train.rate: 3.5e-6}
+      madtp: {train.batch: 4, train.rate: 3.5e-6, ramp: 0, adjustments: 5}
       sjp: {train.batch: 4, madtp.train.rate: 3.5e-6}
       comp: {train.batch: 4, train.rate: 3.5e-6, stages: 12}
     tasks: {vqav2: 500}
