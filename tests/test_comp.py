@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 import tiny_chat
@@ -15,6 +16,7 @@ from vlmprune.baselines.madtp import DynamicTokens
 from vlmprune.methods.comp.importance import Inputs, Ranking, channel_scores, count, token_weights, weighted_squares
 from vlmprune.methods.comp.modes import JointDrop
 from vlmprune.methods.comp.scheduler import Scheduler
+from vlmprune.models.abilities import Decoding, Request
 from vlmprune.models.encoding import Flow, Scored, attend
 from vlmprune.models.learner import Example
 from vlmprune.models.structure import Masks
@@ -175,3 +177,14 @@ def test_padding_leaves_the_statistics_as_they_are(encoders):
         found.append(inputs.sums)
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
     assert found[0].count_nonzero() == len(found[0])
+
+
+@pytest.mark.parametrize("chat", ["llava", "smolvlm"], indirect=True)
+@torch.no_grad()
+def test_questions_that_share_an_image_and_a_batch_lose_the_text_that_they_would_alone(chat):
+    images, questions = [picture(0, (32, 32)), picture(1, (32, 32))], ["Why?", "What is it, over there?"]
+    chat.follow(JointDrop(name="comp", keep=0.7, keep_text=0.6))
+    replies = chat.answer([Request(image, questions) for image in images], Decoding(max_tokens=2), batch_size=4)
+    for reply, (image, question) in zip(replies, product(images, questions), strict=True):
+        (alone,) = chat.image_rows().read([chat.prompt(chat.see(chat.pictures([image]))[0], question)])
+        torch.testing.assert_close(reply.state, alone, atol=1e-4, rtol=0)
