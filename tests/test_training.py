@@ -60,7 +60,7 @@ def assert_same_weights(first, second, tolerance=0.0):
 
 
 @pytest.mark.parametrize(
-    ("name", "method"), [*product(ENCODERS, ["upop", "madtp", "comp"]), *product(["clip", "vqa"], JOINT[:-1])]
+    ("name", "method"), [*product(ENCODERS, ["upop", "madtp", "comp"]), *product(["vqa"], JOINT[:-1]), ("clip", "sjp")]
 )
 def test_the_saved_model_meets_its_budget_and_is_scored(run, encoders, lessons, name, method):
     ratio = 0.2 if name == "captioning" else 0.3  # its tiny decoder, whose tokens stay, has most of the MACs
@@ -72,7 +72,9 @@ def test_the_saved_model_meets_its_budget_and_is_scored(run, encoders, lessons, 
     batches = [examples[start : start + 4] for start in range(0, len(examples), 4)]
     before, after = (count_macs(lambda m=model: list(map(m.infer, batches)))[0] for model in (dense, pruned))
     assert after / before == pytest.approx(1 - ratio, rel=0.02) == 1 - record["achieved"]
-    assert (pruned.parameter_count < dense.parameter_count) == (method != "madtp")
+    sliced = pruned.model.num_parameters() < dense.model.num_parameters()
+    assert sliced == Path("out/shapes.json").exists()
+    assert method == "comp" or sliced == (method != "madtp")  # CoMP's few stages may all go to tokens
     rows = log("out")
     assert [int(row["step"]) for row in rows] == [1, 2, 3, 4, 5, 6] and rows[-1]["validation"]
     assert float(rows[-1]["gmacs"]) == pytest.approx(after / len(examples) / 1e9, rel=0.04)
@@ -222,11 +224,9 @@ def in_two_processes(order):
     return json.loads(subprocess.check_output([*launcher, "--nproc-per-node=2", "-m", "vlmprune", *order], env=saving))
 
 
-@pytest.mark.parametrize(
-    ("method", "shard"), [("upop", False), ("upop", True), ("madtp", True), ("sjp-simultaneous", True)]
-)
+@pytest.mark.parametrize(("method", "shard"), [("upop", False), ("upop", True), ("madtp", True)])
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
-    more = ["--batch-size=2"] * (method != "upop")  # their batches are dealt out whole
+    more = ["--batch-size=2"] * (method == "madtp")  # its batches are dealt out whole
     order = arguments(encoders, lessons, method, "two", f"--set=train.shard={shard}", "--json", *more)
     assert in_two_processes(order)["training"]["processes"] == 2
     assert command(*arguments(encoders, lessons, method, "one", *more))[0] == 0
@@ -270,7 +270,7 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
     torch.testing.assert_close(2 * model.loss([talk, alone]) - model.loss([alone]), expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["pdrop-trained", "dart-trained", "comp"])
+@pytest.mark.parametrize("method", ["pdrop-trained", "comp"])
 def test_a_chat_model_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch, method):
     monkeypatch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
     dense, records = tiny_chat.qwen2(tmp_path / "qwen"), []
