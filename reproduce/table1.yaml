@@ -26,6 +26,7 @@ profiles:
     samples: 16
     split: demo
     tasks: {cifar10: null, cifar100: null, imagenet1k: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
     one_template: true
     present_classes: true
     settings:
@@ -45,4 +46,5 @@ profiles:
     ratios: [0.55, 0.6, 0.65]
     calibration: coco/calib
     tasks: {coco: null, cifar10: null, cifar100: null, imagenet1k: null, flowers102: null}
+    dev: {split: val, tasks: [coco]}
     whole_datasets: true

@@ -7,8 +7,11 @@ reported:
   table: Table 4 and Table 5
   model: BLIP
   sources: [CoMP paper summary (arXiv 2604.02956)]
-  variants: [ablation baseline, CIP, CIT, CIP+CIT, CAS, CAS+RE, CAS+RE+HI]
-  note: We read the rows with CAS as including CIP and CIT.
+  variants: [ablation baseline, CIP, CIT, CIP+CIT, CIM, CAS, CAS+RE, CAS+RE+HI, CIM+MPS]
+  columns:
+    - {title: Accuracy, reported: [NLVR2, test_acc]}
+    - {title: GFLOPs, reported: [NLVR2, gflops]}
+  note: CIM is CIP with CIT, and MPS is CAS with RE and HI. We read the rows with CAS as including CIM.
 methods:
   - method: comp
     label: "{}"
@@ -29,7 +32,7 @@ methods:
         CIP+CIT+CAS+RE: {hi: false}
         CoMP: {}
 columns:
-  - {metric: accuracy, title: Accuracy, reported: [NLVR2, test_acc]}
+  - {metric: accuracy, title: Accuracy}
 mean: false
 against:
   CIP: SJP
@@ -69,6 +72,7 @@ profiles:  # as in Table 3, with which it shares two cells
     settings:
       comp: {codes: 16, stages: 12}
     tasks: {scenes: null}
+    dev: {split: val}
   paper:
     model: model_base_nlvr.pth
     arch: blip-nlvr
@@ -86,4 +90,5 @@ profiles:  # as in Table 3, with which it shares two cells
     settings:
       comp: {train.batch: 64, train.epochs: 32, warm_up: 0.0625, train.checkpointing: true}
     tasks: {nlvr2: null}
+    dev: {split: val}
     whole_datasets: true

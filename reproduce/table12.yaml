@@ -31,6 +31,7 @@ profiles:
     samples: 16
     split: demo
     tasks: {photos: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
   small:
     model: google/siglip-base-patch16-224
     ratios: [0.45]
@@ -46,4 +47,5 @@ profiles:
     ratios: [0.45]
     calibration: flickr30k/calib
     tasks: {flickr30k: null}
+    dev: {split: val}
     whole_datasets: true

@@ -37,6 +37,7 @@ profiles:
     samples: 8
     split: demo
     tasks: {scienceqa: null}
+    dev: {split: demo-dev}
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 512
@@ -52,4 +53,5 @@ profiles:
     ratios: [0.5]
     calibration: coco/calib
     tasks: {scienceqa: null}
+    dev: {split: val}
     whole_datasets: true

@@ -59,6 +59,7 @@ profiles:
       sjp-simultaneous: {codes: 16, stages: 12}
       comp: {codes: 16, stages: 12}
     tasks: {scenes: null}
+    dev: {split: val}
   paper:
     model: model_base_nlvr.pth
     arch: blip-nlvr
@@ -87,4 +88,5 @@ profiles:
       0.8: {madtp: {train.epochs: 25, adjustments: 25}}
       0.85: {madtp: {train.epochs: 25, adjustments: 25}}
     tasks: {nlvr2: null}
+    dev: {split: val}
     whole_datasets: true

@@ -31,6 +31,7 @@ profiles:
     samples: 8
     split: demo
     tasks: {photos: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
   small:
     model: google/siglip-base-patch16-224
     ratios: [0.4]
@@ -63,6 +64,7 @@ profiles:
     at_ratio:
       0.5: {upop: {train.epochs: 12}}
     tasks: {coco: null}
+    dev: {split: val}
     whole_datasets: true
 
 parts:

@@ -32,6 +32,7 @@ profiles:
     samples: 8
     split: demo
     tasks: {vqav2: null}
+    dev: {split: demo-dev}
   small:
     model: Salesforce/blip-vqa-base
     resolution: 224
@@ -116,3 +117,4 @@ parts:
         at_ratio:
           0.5: {upop: {train.epochs: 10}}
         tasks: {coco-captions: null}
+        dev: {split: val}

@@ -15,7 +15,7 @@ methods: [fastv, pdrop, dart, visionzip, random, downscale, pdrop-trained, dart-
 columns:
   - {task: gqa, metric: accuracy, title: GQA}
   - {task: mmbench, metric: accuracy, title: MMBench}
-  - {task: mme, metric: perception, title: MME-P}
+  - {task: mme, metric: perception, title: MME-P, out_of: 2000}
   - {task: textvqa, metric: accuracy, title: TextVQA}
   - {task: vqav2, metric: accuracy, title: VQAv2}
   - {task: scienceqa, metric: accuracy_IMG, title: ScienceQA-IMG}
@@ -33,6 +33,7 @@ profiles:
     samples: 2
     split: demo
     tasks: {scienceqa: null}
+    dev: {split: demo-dev}
   small:
     model: HuggingFaceTB/SmolVLM-256M-Instruct
     resolution: 1024  # five tiles, so that the image is most of a prompt
@@ -64,4 +65,5 @@ profiles:
       visionzip-trained: {train.checkpointing: true, train.shard: true}
       comp: {train.epochs: 1, train.batch: 128, train.warmup: 0.03, train.checkpointing: true, train.shard: true}
     tasks: {gqa: null, mmbench: null, mme: null, textvqa: null, vqav2: null, scienceqa: null, pope: null}
+    dev: {split: val, tasks: [scienceqa]}
     whole_datasets: true

@@ -40,6 +40,7 @@ profiles:
     samples: 16
     split: demo
     tasks: {cifar100: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
     one_template: true
     present_classes: true
   small:

@@ -43,6 +43,7 @@ profiles:
     samples: 16
     split: demo
     tasks: {photos: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
   small:
     model: google/siglip-base-patch16-224
     ratios: [0.4]
@@ -57,4 +58,5 @@ profiles:
     ratios: [0.6]
     calibration: coco/calib
     tasks: {coco: null}
+    dev: {split: val}
     whole_datasets: true

@@ -26,6 +26,7 @@ profiles:
     seeds: 2
     split: demo
     tasks: {cifar100: null}
+    dev: {tasks: [fashion-mnist, mnist], metric: top1}
     one_template: true
     present_classes: true
   small:

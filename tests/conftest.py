@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import string
 import sys
 from functools import partial
 from pathlib import Path
@@ -19,13 +18,13 @@ from safetensors.torch import save_file
 
 from vlmprune import UserError, cli
 from vlmprune.core.recipe import builtin_recipes, find_recipe
+from vlmprune.models import tiny
 from vlmprune.models.checkpoint import locate
+from vlmprune.models.tiny import TOWER, VISION
 
 SLICES = os.environ.get("VLMPRUNE_DATA")
 ONE_SHOT = [name for name, recipe in map(find_recipe, builtin_recipes()) if any("score" in s for s in recipe.steps)]
 SIGLIP = "google/siglip-base-patch16-224"
-TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 3, "num_attention_heads": 2}
-VISION = TOWER | {"image_size": 32, "patch_size": 8}
 ENCODERS = ["clip", "siglip", "retrieval", "captioning", "vqa", "nlvr"]
 COLOURS = ["blue", "green", "red"]
 
@@ -98,18 +97,7 @@ def benchmarks(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models") / "tiny-clip"
-    letters = [*string.ascii_lowercase, *string.digits, *".,'-"]
-    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
-    tokenizer = transformers.CLIPTokenizer(vocab={token: i for i, token in enumerate(tokens)}, merges=[])
-    ids = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1, "pad_token_id": len(tokens) - 1}
-    text = TOWER | ids | {"vocab_size": len(tokens)}
-    torch.manual_seed(0)
-    config = transformers.CLIPConfig(text_config=text, vision_config=VISION, projection_dim=16)
-    transformers.CLIPModel(config).save_pretrained(folder)
-    images = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    transformers.CLIPProcessor(images, tokenizer).save_pretrained(folder)
-    return folder
+    return tiny.clip(tmp_path_factory.mktemp("models") / "tiny-clip")
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from vlmprune.baselines.madtp import DynamicTokens
 from vlmprune.methods.comp.importance import Inputs, Ranking, channel_scores, count, token_weights, weighted_squares
 from vlmprune.methods.comp.modes import JointDrop
 from vlmprune.methods.comp.scheduler import Scheduler
+from vlmprune.models import tiny
 from vlmprune.models.abilities import Decoding, Request
 from vlmprune.models.encoding import Flow, Scored, attend
 from vlmprune.models.learner import Example
@@ -121,7 +122,7 @@ def half_masked(model):
 @pytest.fixture
 def chat(tmp_path, monkeypatch, request):
     sizes = {"num_hidden_layers": 4, "num_attention_heads": 4, "num_key_value_heads": 2}
-    monkeypatch.setattr(tiny_chat, "DECODER", tiny_chat.DECODER | sizes)
+    monkeypatch.setattr(tiny, "DECODER", tiny.DECODER | sizes)
     return vlmprune.load(getattr(tiny_chat, getattr(request, "param", "llava"))(tmp_path / "chat"), device="cpu")
 
 

@@ -26,6 +26,7 @@ from vlmprune.core.points import read_points
 from vlmprune.core.results import read_results
 from vlmprune.data.scenes import scenes
 from vlmprune.data.sources import Dataset
+from vlmprune.models import tiny
 from vlmprune.models.encoding import Flow
 from vlmprune.models.learner import Example
 from vlmprune.pruning.training import loop
@@ -63,10 +64,8 @@ def briefly(monkeypatch):
 def deep(kind, clip, monkeypatch):
     folder = Path("tiny").resolve()
     if kind == "llava":
-        monkeypatch.setattr(
-            tiny_chat, "DECODER", tiny_chat.DECODER | {"num_hidden_layers": 8, "num_key_value_heads": 2}
-        )
-        monkeypatch.setitem(tiny_chat.ENCODER, "image_size", 128)
+        monkeypatch.setattr(tiny, "DECODER", tiny.DECODER | {"num_hidden_layers": 8, "num_key_value_heads": 2})
+        monkeypatch.setitem(tiny.ENCODER, "image_size", 128)
         return tiny_chat.llava(folder)
     if kind == "clip":
         config, processor = (
@@ -100,7 +99,9 @@ def test_a_paper_profile_meets_its_budget_and_resumes_in_mid_search(briefly, cli
     assert not whole.failures and len({row.cell for row in rows}) == 1 + len(methods or grid.variants(paper))
     assert {row.protocol for row in rows} == {"published"} and "Extra reads" in page
     for row in (row for row in rows if row.train_steps):
-        admitted = row.method == "sjp" and "too coarse" in row.notes  # after UPop's cut, only the temperature can steer
+        admitted = (
+            row.method == "sjp" and "of the MACs are removed" in row.notes
+        )  # after UPop's cut, only the temperature can steer
         assert row.train_steps == STEPS
         assert 1 - row.achieved == pytest.approx(1 - ratio, rel=0.05 if admitted else 0.02), row.method
     if len(paper.ratios) > 1:

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import vlmprune
 from vlmprune import UserError
+from vlmprune.models import tiny
 from vlmprune.models.blip_nlvr import BlipForNlvr
 from vlmprune.models.learner import Example
 from vlmprune.models.structure import Masks
@@ -33,8 +34,8 @@ def encoder(request, encoders):
 @pytest.fixture(params=[*ENCODERS, *CHATS])
 def learner(request, encoders, tmp_path, monkeypatch):
     """A Llama has two groups of two heads; a Qwen, whose rotation fixes their width, two single ones."""
-    monkeypatch.setitem(tiny_chat.DECODER, "num_attention_heads", 2 if "qwen" in request.param else 4)
-    monkeypatch.setitem(tiny_chat.DECODER, "num_key_value_heads", 2)
+    monkeypatch.setitem(tiny.DECODER, "num_attention_heads", 2 if "qwen" in request.param else 4)
+    monkeypatch.setitem(tiny.DECODER, "num_key_value_heads", 2)
     return load(encoders.get(request.param) or getattr(tiny_chat, request.param)(tmp_path / "chat"))
 
 

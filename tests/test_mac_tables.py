@@ -12,6 +12,7 @@ import vlmprune
 from vlmprune.data import scenes
 from vlmprune.data.images import decode
 from vlmprune.data.sources import open_source
+from vlmprune.models import tiny
 from vlmprune.runner import plan
 
 TINY = ["--set=train.batch=4", "--set=codes=4", "--ratios=0.2"]
@@ -46,7 +47,7 @@ def test_table_3_gives_each_cell_a_fresh_model_and_counts_its_costs(command, enc
 
 
 def test_a_cell_of_table_6_does_not_depend_on_the_cells_before(command, tmp_path, monkeypatch):
-    monkeypatch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
+    monkeypatch.setitem(tiny.DECODER, "num_hidden_layers", 4)
     model, options = tiny_chat.qwen2(tmp_path / "qwen"), ["--ratios=0.2", "--limit=3"]
     together, page = run(command, 6, model, "demo", *options, "--methods=visionzip,fastv,random")
     (tmp_path / "alone").mkdir()

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from vlmprune import UserError, write_report
+from vlmprune import UserError, check
 from vlmprune.core.definitions import find_dataset
 from vlmprune.core.files import resource
 from vlmprune.core.grid import find_grid
 from vlmprune.core.results import WEIGHTS, merge_results, read_results, results_file
+from vlmprune.report.build import write_table
 from vlmprune.report.compare import compare
 from vlmprune.report.reported import reported_sheet
 
@@ -29,12 +30,8 @@ def changed(rows, **values):
     return [row.model_copy(update=values) for row in rows]
 
 
-def test_the_committed_tables_are_up_to_date():
-    write_report()
-    fresh = {path.name: path for path in Path("runs/tables").iterdir()}
-    assert set(fresh) == {path.name for path in resource("tables").iterdir()}
-    for name, path in fresh.items():
-        assert path.suffix == ".png" or path.read_text() == resource("tables", name).read_text(), name
+def test_the_committed_files_pass_the_gate():
+    assert check(only="files").faults == []
 
 
 def test_the_reported_table_gives_the_papers_headline():
@@ -57,7 +54,7 @@ def test_names_stay_text():
     merge_results(path, rows)
     assert read_results(path) == rows
     assert {row["method"] for row in csv.DictReader(path.read_text().splitlines())} == {f"'{NASTY}"}
-    write_report()
+    write_table(1, Path("runs"), Path("runs/tables"))
     assert r"\<script\>" in Path("runs/tables/table1.md").read_text()
     assert r"\input" not in Path("runs/tables/table1.tex").read_text()
 
@@ -66,7 +63,7 @@ def test_names_stay_text():
 def test_the_latex_compiles():
     shutil.copytree(resource("results"), "runs/results")
     merge_results(results_file(Path("runs"), "demo", 1), changed(committed("demo"), variant=NASTY))
-    write_report()
+    write_table(1, Path("runs"), Path("runs/tables"))
     run = subprocess.run(["pdflatex", "-halt-on-error", "runs/tables/table1.tex"], capture_output=True, text=True)
     assert run.returncode == 0 and "Overfull" not in run.stdout, run.stdout
 

@@ -14,6 +14,7 @@ from test_chat import REQUESTS, SHORT, Plain, assert_answers_as
 import vlmprune
 from vlmprune import UserError
 from vlmprune.core.registry import REGISTRY, resolve
+from vlmprune.models import tiny
 from vlmprune.models.abilities import Request
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import skeleton
@@ -28,7 +29,7 @@ FAMILIES = ["smolvlm", "qwen2", "qwen25", "llava"]
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
+        patch.setitem(tiny.DECODER, "num_hidden_layers", 4)
         return {name: getattr(tiny_chat, name)(tmp_path_factory.mktemp(name)) for name in FAMILIES}
 
 

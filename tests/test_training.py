@@ -24,6 +24,7 @@ from vlmprune.baselines.madtp import DynamicTokens
 from vlmprune.core.cache import Cache
 from vlmprune.data.examples import hold_out, separate
 from vlmprune.data.sources import open_source
+from vlmprune.models import tiny
 from vlmprune.models.learner import Example
 from vlmprune.pruning.counter import count_macs
 from vlmprune.pruning.training import loop
@@ -272,7 +273,7 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
 
 @pytest.mark.parametrize("method", ["pdrop-trained", "comp"])
 def test_a_chat_model_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch, method):
-    monkeypatch.setitem(tiny_chat.DECODER, "num_hidden_layers", 4)
+    monkeypatch.setitem(tiny.DECODER, "num_hidden_layers", 4)
     dense, records = tiny_chat.qwen2(tmp_path / "qwen"), []
     for index in range(8):
         picture(index, (224, 224)).save(f"{index}.png")

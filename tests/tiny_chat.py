@@ -1,48 +1,13 @@
 """Tiny random chat models of the real architectures. Each function saves one in a folder, and returns the folder."""
 
-import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-DECODER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
-DECODER |= {"num_key_value_heads": 1, "initializer_range": 0.2, "max_position_embeddings": 2048}
-ENCODER = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "initializer_range": 0.2}
-ENCODER |= {"image_size": 32, "patch_size": 8}
+from vlmprune.models.tiny import ENCODER, byte_tokenizer, decoder, llava, save, template
+
+__all__ = ["llava"]
+
 QWEN_TOKENS = {"image_token": "<|image_pad|>", "video_token": "<|video_pad|>"}
 QWEN_TOKENS |= {"vision_start_token": "<|vision_start|>", "vision_end_token": "<|vision_end|>"}
-
-
-def template(before, image, after, opening):
-    """Every turn is `before`, its parts, and `after`."""
-    parts = "{% for part in turn['content'] %}{{ part['text'] if part['type'] == 'text' else '" + image + "' }}"
-    turns = "{% for turn in messages %}" + before + parts + "{% endfor %}" + after + "{% endfor %}"
-    return turns + "{% if add_generation_prompt %}" + opening + "{% endif %}"
-
-
-def byte_tokenizer(special, starts=False, **named):
-    """A token for each byte."""
-    vocabulary = {character: i for i, character in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    core = Tokenizer(models.BPE(vocabulary, []))
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    core.add_special_tokens(["<s>", "</s>", "<pad>", *special, *named.values()])
-    if starts:
-        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 256)])
-    return transformers.TokenizersBackend(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", pad_token="<pad>", extra_special_tokens=named
-    )
-
-
-def decoder(tokenizer, **more):
-    return (
-        DECODER | {"vocab_size": len(tokenizer), "bos_token_id": 256, "eos_token_id": 257, "pad_token_id": 258} | more
-    )
-
-
-def save(config, processor, folder):
-    torch.manual_seed(0)
-    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return folder
 
 
 def smolvlm(folder, name="Idefics3"):
@@ -94,22 +59,3 @@ def qwen25(folder):
     return qwen2(
         folder, "Qwen2_5_VL", intermediate_size=48, out_hidden_size=32, window_size=56, fullatt_block_indexes=[1]
     )
-
-
-def llava(folder):
-    tokenizer = byte_tokenizer([], starts=True, image_token="<image>")
-    side = ENCODER["image_size"]
-    processor = transformers.LlavaProcessor(
-        transformers.CLIPImageProcessor(size={"shortest_edge": side}, crop_size=side),
-        tokenizer,
-        patch_size=8,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-        chat_template=template("{{ turn['role'].upper() }}: ", "<image>\\n", " ", "ASSISTANT:"),
-    )
-    config = transformers.LlavaConfig(
-        vision_config=ENCODER | {"model_type": "clip_vision_model", "num_hidden_layers": 3},
-        text_config=decoder(tokenizer, model_type="llama"),
-        image_token_index=tokenizer.image_token_id,
-    )
-    return save(config, processor, folder)

@@ -8,14 +8,33 @@ from vlmprune.core.errors import UserError
 
 if TYPE_CHECKING:
     from vlmprune.api import evaluate, load, prune
+    from vlmprune.gate.check import check
     from vlmprune.report.build import write_report
+    from vlmprune.runner.compare import compare
+    from vlmprune.runner.conformance import check_method
     from vlmprune.runner.fetch import fetch
     from vlmprune.runner.figures import run_figures
     from vlmprune.runner.table import run_table
 
-__all__ = ["UserError", "__version__", "evaluate", "fetch", "load", "prune", "run_figures", "run_table", "write_report"]
+__all__ = [
+    "UserError",
+    "__version__",
+    "check",
+    "check_method",
+    "compare",
+    "evaluate",
+    "fetch",
+    "load",
+    "prune",
+    "run_figures",
+    "run_table",
+    "write_report",
+]
 
 _HOMES = dict.fromkeys(["evaluate", "load", "prune"], "api") | {
+    "check": "gate.check",
+    "check_method": "runner.conformance",
+    "compare": "runner.compare",
     "fetch": "runner.fetch",
     "run_figures": "runner.figures",
     "run_table": "runner.table",

@@ -26,3 +26,7 @@ splits:
     same_as: imagenet1k/demo
     question: Which of these is shown in the picture?
     note: The questions are not ScienceQA's, but 20 with four choices, made by rule from labelled ImageNet photographs
+  demo-dev:
+    same_as: cifar10/demo
+    question: Which of these is shown in the picture?
+    note: The questions are not ScienceQA's, but 20 with four choices, made by rule from labelled CIFAR-10 images

@@ -19,3 +19,8 @@ splits:
     question: What is this?
     choices: false
     note: The questions are not VQAv2's. Each of 20 labelled ImageNet photographs is asked about, and only its class name counts
+  demo-dev:
+    same_as: cifar10/demo
+    question: What is this?
+    choices: false
+    note: The questions are not VQAv2's. Each of 20 labelled CIFAR-10 images is asked about, and only its class name counts

@@ -8,12 +8,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from vlmprune.core.budget import Budget
+from vlmprune.core.budget import MAC_TOLERANCE, Budget
 from vlmprune.core.errors import UserError
 from vlmprune.models.encoders import Encoders
 from vlmprune.models.structure import Masks
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, Meter
+from vlmprune.pruning.cost import Meter
 from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.loop import train
 from vlmprune.pruning.training.steering import Steered
@@ -112,7 +112,7 @@ class UPop(Pruning):
         assert isinstance(model, Encoders)
         half, target = math.ceil(steps / 2), (1 - ratio) * meter.dense
         search = Search(model, meter, target, self.interval or max(half // 100, 1))
-        if search.fewest > (1 + TOLERANCE) * target:
+        if search.fewest > (1 + MAC_TOLERANCE) * target:
             most = 1 - search.fewest / meter.dense
             raise UserError(
                 f"upop can remove at most {most:.1%} of the MACs, not {ratio:.1%}: the rest goes to embeddings, "

@@ -5,17 +5,20 @@ from typing import Annotated
 
 import typer
 
-from vlmprune.cli import evaluating, listing, pruning, tables
+from vlmprune.cli import checking, comparing, evaluating, listing, pruning, tables
 from vlmprune.core import __version__
 from vlmprune.core.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(tables.table)
+app.command()(comparing.compare)
+app.command()(comparing.check_method)
 app.command()(pruning.prune)
 app.command("eval")(evaluating.evaluate)
 app.command()(tables.figures)
 app.command()(tables.fetch)
 app.command()(tables.report)
+app.command()(checking.check)
 app.command("list")(listing.list_things)
 
 

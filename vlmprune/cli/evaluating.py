@@ -41,10 +41,15 @@ def evaluate(
     device: Device = None,
     dtype: Dtype = None,
     cache: Annotated[str, Option(help="Where outputs are kept, to resume. '' keeps none.")] = "runs/cache",
+    plugin: Annotated[Path | None, Option(metavar="FILE", help="Run the file of a model's own token policy.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score a dense or pruned model."""
     with redirect_stdout(sys.stderr):
+        if plugin:
+            from vlmprune.core.plugins import load_file
+
+            load_file(plugin)
         result = vlmprune.evaluate(
             model,
             task,

@@ -27,15 +27,19 @@ KINDS = ["methods", "models", "tasks", "datasets", "tables"]
 def catalogue(kind: str) -> list[dict[str, str]]:
     from vlmprune.core.definitions import defined, find_dataset, find_task
     from vlmprune.core.grid import find_grid
+    from vlmprune.core.plugins import installed
     from vlmprune.core.recipe import builtin_recipes, find_recipe
 
     match kind:
         case "methods":
-            return [{"name": n, "summary": r.summary} for n, r in map(find_recipe, builtin_recipes())]
+            recipes = map(find_recipe, builtin_recipes() | installed("methods"))
+            return [{"name": name, "summary": recipe.summary} for name, recipe in recipes]
         case "models":
-            return [{"name": name, "library": library, "example": example} for name, library, example in MODELS]
+            models = MODELS + [(name, point.module, "") for name, point in installed("models").items()]
+            return [{"name": name, "library": library, "example": example} for name, library, example in models]
         case "tasks":
-            return [{"name": n, "kind": (t := find_task(n)).kind, "title": t.title} for n in defined("task")]
+            tasks = {name: find_task(name) for name in defined("task") | installed("tasks")}
+            return [{"name": name, "kind": task.kind, "title": task.title} for name, task in tasks.items()]
         case "datasets":
             return [{"name": n, "splits": ", ".join(find_dataset(n).splits)} for n in defined("dataset")]
         case "tables":

@@ -38,3 +38,9 @@ def read_settings(entries: list[str] | None) -> dict[str, list[Any]]:
             raise UserError(f"Cannot read --set {entry}. Write each key once, as in --set allocation.alpha=5.")
         settings[key.strip()] = [parse_yaml(value, f"--set {entry}") for value in split(values, f"--set {key}") or ()]
     return settings
+
+
+def single_settings(settings: dict[str, list[Any]], command: str) -> dict[str, Any]:
+    if any(len(values) > 1 for values in settings.values()):
+        raise UserError(f"{command} runs one recipe, so --set takes one value a key. `vlmprune table` sweeps several.")
+    return {key: values[0] for key, values in settings.items()}

@@ -22,9 +22,9 @@ from vlmprune.cli.options import (
     Protocol,
     Resolution,
     read_settings,
+    single_settings,
     split,
 )
-from vlmprune.core.errors import UserError
 
 
 def prune(
@@ -54,9 +54,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Prune a model, and save it with its processor and a record of how it was made."""
-    changes = read_settings(settings)
-    if any(len(values) > 1 for values in changes.values()):
-        raise UserError("prune makes one model, so --set takes one value a key. `vlmprune table` sweeps several.")
+    changes = single_settings(read_settings(settings), "prune")
     with redirect_stdout(sys.stderr):
         record = vlmprune.prune(
             model,
@@ -74,7 +72,7 @@ def prune(
             seed=seed,
             towers=split(towers, "--towers"),
             layers=split(layers, "--layers"),
-            settings={key: values[0] for key, values in changes.items()},
+            settings=changes,
             protocol=protocol or "standard",
             arch=arch,
             resolution=resolution,

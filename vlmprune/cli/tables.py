@@ -1,5 +1,8 @@
 """The commands that work on tables."""
 
+import sys
+from contextlib import redirect_stdout
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +13,40 @@ from vlmprune.runner.options import TableOptions
 
 Profile = Annotated[str, Option(help="demo, small or paper.")]
 Part = Annotated[
-    str | None, Option(help="One of the parts in `list tables`. Default: all; with --model or --methods, the first.")
+    str | None, Option(help="One of the parts in `list tables`. Default: all; with --model or a method, the first.")
 ]
 Data = Annotated[Path | None, Option(help="A folder with one subfolder per dataset. Default: $VLMPRUNE_DATA.")]
 Model = Annotated[str | None, Option(help="Another model than the profile's.")]
 Out = Annotated[Path, Option(help="The folder for results, tables and the cache.")]
 Update = Annotated[bool, Option("--update", help="Write to the checkout's committed results/ and tables/.")]
+
+
+Ratios = Annotated[str | None, Option(metavar="R,S", help="Shares to remove or patterns, such as 0.5,2:4.")]
+Seeds = Annotated[int | None, Option(help="How many calibration draws. Default: the profile's.")]
+Sweep = Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")]
+Split = Annotated[str, Option(help="test, or dev to tune on other items than those that are reported.")]
+DryRun = Annotated[bool, Option("--dry-run", help="List cells, downloads, memory and time; run nothing.")]
+
+
+def table_options(number: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The fields of `TableOptions` among a command's arguments. Mistakes are answered before torch is imported."""
+    from vlmprune.core.files import checkout
+    from vlmprune.core.grid import find_grid
+    from vlmprune.core.recipe import find_recipe
+
+    options = {each.name: given[each.name] for each in fields(TableOptions) if each.name != "challengers"}
+    options |= {name: split(given[name], f"--{name}") for name in ("methods", "ratios")}
+    options["settings"] = read_settings(given["settings"])
+    grid = find_grid(number, given["part"])
+    if given["update"]:
+        checkout()
+    grid.profile(given["profile"])
+    for ratio in options["ratios"] or ():
+        grid.budget(ratio)
+    with redirect_stdout(sys.stderr):
+        for method in [*(options["methods"] or ()), *given.get("challengers", ())]:
+            find_recipe(method)
+    return options
 
 
 def table(
@@ -25,36 +56,28 @@ def table(
     protocol: Protocol = None,
     data: Data = None,
     model: Model = None,
-    methods: Annotated[str | None, Option(metavar="A,B", help="Names or recipe files. Dense always runs.")] = None,
-    ratios: Annotated[str | None, Option(metavar="R,S", help="Shares to remove or patterns, such as 0.5,2:4.")] = None,
-    seeds: Annotated[int | None, Option(help="How many calibration draws. Default: the profile's.")] = None,
-    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")] = None,
+    methods: Annotated[
+        str | None, Option(metavar="A,B", help="Names, recipe files or file.py:Name. Dense always runs.")
+    ] = None,
+    ratios: Ratios = None,
+    seeds: Seeds = None,
+    settings: Sweep = None,
+    split: Split = "test",
     limit: Limit = None,
     out: Out = Path("runs"),
     device: Device = None,
     dtype: Dtype = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List cells, downloads, memory and time; run nothing.")] = False,
+    timed: Annotated[bool, Option("--timed", help="Prune once more, for the leaderboard's time and memory.")] = False,
+    dry_run: DryRun = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 1 unless the results agree with a reference.")] = False,
     update: Update = False,
 ) -> None:
     """Run a table, write its CSV and LaTeX, and compare it with its reference."""
-    from vlmprune.core.files import checkout, resource
+    options = table_options(number, locals())
+
+    from vlmprune.core.files import resource
     from vlmprune.core.grid import find_grid, find_parts
-    from vlmprune.core.recipe import find_recipe
     from vlmprune.core.results import read_results, results_file
-
-    options: dict[str, Any] = {"profile": profile, "protocol": protocol, "data": data, "model": model, "seeds": seeds}
-    options |= {"methods": split(methods, "--methods"), "ratios": split(ratios, "--ratios"), "limit": limit}
-    options |= {"settings": read_settings(settings), "device": device, "dtype": dtype, "part": part}
-    grid = find_grid(number, part)
-    if update:
-        checkout()
-    stand_in = grid.profile(profile).stand_in
-    for method in options["methods"] or ():  # typing mistakes are answered before torch is imported
-        find_recipe(method)
-    for ratio in options["ratios"] or ():
-        grid.budget(ratio)
-
     from vlmprune.report.compare import compare_parts
     from vlmprune.runner import preview
     from vlmprune.runner.plan import Plan
@@ -67,8 +90,8 @@ def table(
             )
         )
         return
-    committed = read_results(results_file(resource(), profile, int(number)))
-    run = run_table(number, out=out, update=update, **options)
+    committed = read_results(results_file(resource(), TableOptions(**options).label, int(number)))
+    grid, run = find_grid(number, part), run_table(number, out=out, update=update, timed=timed, **options)
     comparison = compare_parts(find_parts(number).values(), run.rows, committed)
     print(f"{comparison.text}\n")
     if comparison.compared:
@@ -78,7 +101,7 @@ def table(
     for cell, reason in run.failures.items():
         print(f"FAILED: {cell}: {reason}")
     print("Wrote", ", ".join(map(str, run.files)))
-    if stand_in:
+    if grid.profile(profile).stand_in:
         print(f"At the paper's scale, on a GPU: vlmprune table {number} --profile paper")
     if run.failures or (strict and (comparison.differing or not comparison.compared)):
         raise Exit(1)
@@ -129,7 +152,7 @@ def fetch(
 
 
 def report(out: Out = Path("runs"), update: Update = False) -> None:
-    """Rebuild LaTeX, Markdown and figures from the CSV files alone."""
+    """Rebuild LaTeX, Markdown, figures, the leaderboard and the verdicts from the CSV files alone."""
     from vlmprune.report.build import write_report
 
     print("Wrote", ", ".join(map(str, write_report(out, update))))

@@ -6,6 +6,9 @@ from decimal import Decimal, InvalidOperation
 
 from vlmprune.core.errors import UserError
 
+MAC_TOLERANCE = 0.02  # of the MACs that are to be left
+SPARSITY_TOLERANCE = 0.005  # of the weights. Rounding down in rows of 200 or more stays within it
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -18,6 +21,21 @@ class Budget:
     @property
     def kind(self) -> str:
         return "{}:{}".format(*self.pattern) if self.pattern else "flops" if self.flops else "sparsity"
+
+    @classmethod
+    def of(cls, kind: str, ratio: float) -> "Budget":
+        return parse_pattern(kind) if ":" in kind else cls(ratio, flops=kind == "flops")
+
+    def is_met(self, achieved: float) -> bool:
+        tolerance = 1e-6 if self.pattern else MAC_TOLERANCE * (1 - self.ratio) if self.flops else SPARSITY_TOLERANCE
+        return abs(achieved - self.ratio) <= tolerance
+
+    def shortfall(self, achieved: float) -> str:
+        if self.flops:
+            return f"{achieved:.1%} of the MACs are removed, not {self.ratio:.1%}"
+        if self.pattern:
+            return f"{1 - achieved / self.ratio:.2%} of the zeros that {self} needs are missing"
+        return f"{achieved:.1%} of the weights are zero, not the {self.ratio:.1%} asked for"
 
     def __str__(self) -> str:
         return self.kind if self.pattern else f"{100 * self.ratio:g}%"

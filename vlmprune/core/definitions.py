@@ -7,6 +7,7 @@ from pydantic import PositiveInt
 
 from vlmprune.core.errors import unknown
 from vlmprune.core.files import resource
+from vlmprune.core.plugins import installed
 from vlmprune.core.schema import Strict, read_yaml
 
 
@@ -65,4 +66,7 @@ def find_dataset(name: str) -> DatasetDefinition:
 
 
 def find_task(name: str) -> TaskDefinition:
+    """An installed task is a kind of its own, to be used with the user's data."""
+    if name not in defined("task") and name in installed("tasks"):
+        return TaskDefinition(title=name, kind=name)
     return read_yaml(TaskDefinition, find_file("task", name))

@@ -8,13 +8,14 @@ from typing import Any, Literal
 from pydantic import PositiveFloat, PositiveInt
 
 from vlmprune.core.budget import Budget, parse_budget, parse_flops
-from vlmprune.core.definitions import find_file
+from vlmprune.core.definitions import defined, find_file, find_task
 from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.protocol import PUBLISHED, PUBLISHED_FOR_MACS, Protocol, find_protocol
 from vlmprune.core.recipe import find_recipe
 from vlmprune.core.schema import Strict, check, read_yaml
 
 Settings = dict[str, Any]  # changes to a recipe, as `--set` writes them
+DEV = "-dev"
 
 
 class Column(Strict):
@@ -22,6 +23,7 @@ class Column(Strict):
     metric: str = ""
     task: str | None = None  # None: the profile's only task
     reported: tuple[str, str] | None = None  # dataset and metric, as `results/reported/` names them
+    out_of: PositiveFloat = 100  # a mean over columns takes each as a percentage of this
 
 
 class Reported(Strict):
@@ -75,6 +77,14 @@ class Draws(Strict):
     samples: list[PositiveInt] = []
 
 
+class Dev(Strict):
+    """The items to tune on. Unless it says otherwise, they are those of the same splits that a profile leaves out."""
+
+    split: str | None = None
+    tasks: list[str] | None = None
+    metric: str | None = None  # of tasks that the table has no columns for
+
+
 class Setup(Strict):
     """What a profile, or the `published` protocol, sets for all its cells."""
 
@@ -100,6 +110,7 @@ class Profile(Setup):
     seeds: PositiveInt = 1
     split: str = "test"
     tasks: dict[str, PositiveInt | None] = {}  # and how many items of each
+    dev: Dev = Dev()
     whole_datasets: bool = False
     one_template: bool = False
     present_classes: bool = False
@@ -153,6 +164,24 @@ class Grid(Strict):
             raise unknown("profile", name, self.profiles)
         return self.profiles[name]
 
+    def under(self, name: str) -> "Grid":
+        """With the profile of this name. `NAME-dev` is NAME on its dev split."""
+        if name in self.profiles or not name.endswith(DEV):
+            return self
+        profile = self.profile(name.removesuffix(DEV))
+        dev, update = profile.dev, dict[str, Any]()
+        tasks = {task: profile.tasks.get(task) for task in dev.tasks or profile.tasks}
+        if dev.metric:
+            columns = [Column(title=find_task(task).title, task=task, metric=dev.metric) for task in tasks]
+            update = {"columns": columns, "mean": True}
+        profile = profile.model_copy(update={"split": dev.split or profile.split, "tasks": tasks})
+        return self.model_copy(update=update | {"profiles": self.profiles | {name: profile}})
+
+    @property
+    def ranks(self) -> bool:
+        """Whether it has a leaderboard, as the ablations and timings do not."""
+        return self.kind in ("sweep", "comparison") and all(isinstance(entry, str) for entry in self.methods)
+
     def budget(self, ratio: float | str) -> Budget:
         return parse_flops(ratio) if self.flops else parse_budget(ratio)
 
@@ -199,6 +228,10 @@ def find_parts(table: int | str) -> dict[str, Grid]:
         merged = {"name": name, "part": name, "reported": shared["reported"] | own["reported"], "profiles": profiles}
         parts[name] = check(Grid, shared | own | merged, f"{path}, {name}")
     return parts
+
+
+def all_parts() -> list[tuple[int, Grid]]:
+    return [(table, grid) for table in sorted(map(int, defined("table"))) for grid in find_parts(table).values()]
 
 
 def find_grid(table: int | str, part: str | None = None) -> Grid:

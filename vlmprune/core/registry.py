@@ -3,16 +3,17 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from vlmprune.core.errors import unknown
+from vlmprune.core.errors import UserError, unknown
+from vlmprune.core.plugins import installed
 
 REGISTRY = {
     "step": {
         "one-shot": "vlmprune.pruning.oneshot:OneShot",
         "tokens": "vlmprune.pruning.tokens:Tokens",
-        "train": "vlmprune.pruning.training.step:Trained.read",
-        "upop": "vlmprune.baselines.upop:UPop.read",
-        "madtp": "vlmprune.baselines.madtp:Madtp.read",
-        "comp": "vlmprune.methods.comp.step:Comp.read",
+        "train": "vlmprune.pruning.training.step:Trained",
+        "upop": "vlmprune.baselines.upop:UPop",
+        "madtp": "vlmprune.baselines.madtp:Madtp",
+        "comp": "vlmprune.methods.comp.step:Comp",
     },
     "token policy": {
         "fastv": "vlmprune.baselines.fastv:FastV",
@@ -73,7 +74,19 @@ REGISTRY = {
 }
 
 
-def resolve(kind: str, name: object) -> Any:
-    if not isinstance(name, str) or name not in REGISTRY[kind]:
-        raise unknown(kind, name, REGISTRY[kind])
-    return resolve_name(REGISTRY[kind][name])
+GROUPS = {"model family": "models", "task kind": "tasks"}  # of entry points
+
+
+def names(kind: str) -> list[str]:
+    return [*REGISTRY[kind], *(installed(GROUPS[kind]) if kind in GROUPS else ())]
+
+
+def resolve(kind: str, name: Any) -> Any:
+    """A recipe may hold a user's function or class in place of a name. No name ever leads to a user's file."""
+    if callable(name):
+        if getattr(name, "role", kind) != kind:
+            raise UserError(f"{name.__name__} is given as the {kind}, but its role is {name.role}.")
+        return name
+    if not isinstance(name, str) or not (name in REGISTRY[kind] or name in names(kind)):
+        raise unknown(kind, name, names(kind))
+    return resolve_name(REGISTRY[kind][name]) if name in REGISTRY[kind] else installed(GROUPS[kind])[name].load()

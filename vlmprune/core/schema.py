@@ -1,5 +1,7 @@
 """YAML files read into checked objects."""
 
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,4 +76,7 @@ def parse_yaml(text: str, where: object) -> Any:
 
 
 def read_yaml(model: type[Model], path: Path) -> Model:
-    return check(model, parse_yaml(read_text(path), path), path)
+    return check(model, deepcopy(_parsed(read_text(path), path)), path)
+
+
+_parsed = lru_cache(256)(parse_yaml)  # a report reads the same recipes and grids many times

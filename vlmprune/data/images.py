@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -16,6 +18,17 @@ MAX_PIXELS = 150_000_000
 def check_images(source: Source) -> list[str]:
     """A digest of each item's image, or pair of images. Names the first that is missing, too large or no image."""
     return ["".join(map(_check, item.sides or [item])) for item in track(source.items, f"Checking {source.name}")]
+
+
+def without(source: Source, digests: Collection[str]) -> Source:
+    """Without the items that show one of these images, or pairs of images, in the same bytes."""
+
+    def shown(item: Item) -> str:
+        with naming(item):
+            return "".join(hashlib.sha256(side.read()).hexdigest() for side in item.sides)
+
+    items = track(source.items, f"Comparing {source.name} with the test items")
+    return replace(source, items=[item for item in items if shown(item) not in digests])
 
 
 def _check(item: Item) -> str:

@@ -1,6 +1,5 @@
 """Scores with 95% intervals over the test items."""
 
-import base64
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vlmprune.core.outcomes import Z, pack_credits, pack_hits
+
 Array = NDArray[Any]
-Z = 1.959964
 RESAMPLES = 1000
 
 
@@ -19,11 +19,12 @@ class Metric:
     low: float
     high: float
     n: int
-    outcomes: str = ""  # one bit per item, in base64, for paired tests
+    outcomes: str = ""  # for paired tests: see `vlmprune.core.outcomes`
+    credits: str = ""
 
 
 def percent(hits: Array, weights: Array | None = None, clusters: Array | None = None) -> Metric:
-    """The share of hits, with Wilson's interval. A hit may be partial, but only whole ones are kept as outcomes.
+    """The share of hits, with Wilson's interval. A hit may be partial.
 
     Unequal `weights`, and `clusters` of items that fail together (an image's captions), shrink the effective count.
     """
@@ -36,8 +37,8 @@ def percent(hits: Array, weights: Array | None = None, clusters: Array | None = 
         n = min(n, p * (1 - p) / variance) if variance > 1e-20 else len(np.unique(clusters))
     centre = (p + Z**2 / (2 * n)) / (1 + Z**2 / n)
     radius = Z * float(np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))) / (1 + Z**2 / n)
-    outcomes = base64.b64encode(np.packbits(hits).tobytes()).decode() if hits.dtype == bool else ""
-    return Metric(100 * p, 100 * max(centre - radius, 0), 100 * min(centre + radius, 1), len(hits), outcomes)
+    itemised = (pack_hits(hits), "") if hits.dtype == bool else ("", pack_credits(100 * hits))
+    return Metric(100 * p, 100 * max(centre - radius, 0), 100 * min(centre + radius, 1), len(hits), *itemised)
 
 
 def mean(*groups: Array, lowest: float, highest: float) -> Metric:

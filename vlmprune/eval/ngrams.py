@@ -4,9 +4,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from vlmprune.core.outcomes import pack_credits
 from vlmprune.eval.metrics import Array, Metric, bootstrap, mean
 
 Words = tuple[str, ...]
@@ -46,7 +48,8 @@ def cider(written: Sequence[Words], references: Sequence[Sequence[Words]]) -> Me
                 overlap = sum(min(ours[gram], theirs[gram]) * theirs[gram] for gram in ours if gram in theirs)
                 cosine = overlap and overlap / math.hypot(*ours.values()) / math.hypot(*theirs.values())
                 scores[index] += cosine * math.exp(-((len(words) - len(reference)) ** 2) / (2 * SIGMA**2)) / len(own)
-    return mean(1000 * scores / len(ORDERS), lowest=0, highest=1000)
+    scores = 1000 * scores / len(ORDERS)
+    return replace(mean(scores, lowest=0, highest=1000), credits=pack_credits(scores))
 
 
 def bleu(written: Sequence[Words], references: Sequence[Sequence[Words]]) -> Metric:

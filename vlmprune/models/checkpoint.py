@@ -10,7 +10,8 @@ from vlmprune.core.digest import digest, digest_files
 from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.files import read_text, resource
 from vlmprune.core.hub import SMALL_FILES, download
-from vlmprune.core.registry import REGISTRY
+from vlmprune.core.plugins import foreign_source
+from vlmprune.core.registry import REGISTRY, names, resolve
 
 RECORD = "vlmprune.json"
 SHIPPED = ("compact-nlvr",)  # the models that come with the package
@@ -53,8 +54,9 @@ class Checkpoint:
 
     @cached_property
     def digest(self) -> str:
-        """Covers the hub's commit, or else the files' content."""
-        settings = [self.config, self.resolution] if self.resolution else [self.config]
+        """Covers the hub's commit, or else the files' content; and the code of an adapter from outside."""
+        adapter = self.family not in REGISTRY["model family"] and foreign_source(resolve("model family", self.family))
+        settings = [self.config, *filter(None, [self.resolution, adapter])]
         if self.repo:
             return digest(self.folder.name, *settings)
         patterns = ["vocab.txt"] * (self.family == "blip") if self.file else SMALL_FILES
@@ -115,7 +117,7 @@ def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
         from vlmprune.models.llava_folder import describe
 
         return describe(Checkpoint(name, "llava-original", config, folder, repo))
-    if family in REGISTRY["model family"]:
+    if family in names("model family"):
         return Checkpoint(name, family, config, folder, repo)
     if config := read_json(folder / OPEN_CLIP_CONFIG):
         return Checkpoint(name, "open_clip", config, folder, repo)
@@ -125,8 +127,8 @@ def _describe(name: str, folder: Path, repo: str | None) -> Checkpoint:
             f"no {PIPELINE_INDEX}."
         )
     raise UserError(
-        f"{name} is a '{family}' model, which has no adapter. Supported: {', '.join(REGISTRY['model family'])}. "
-        "docs/architecture.md says how to add one."
+        f"{name} is a '{family}' model, which has no adapter. Supported: {', '.join(names('model family'))}. "
+        "docs/extending.md says how to add one."
     )
 
 

@@ -11,9 +11,11 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from vlmprune.core.digest import digest_files
+from vlmprune.core.digest import digest, digest_files, digest_source
+from vlmprune.core.errors import UserError
+from vlmprune.core.plugins import foreign_source, installed, is_foreign
 from vlmprune.core.recipe import spell_out
-from vlmprune.core.registry import resolve
+from vlmprune.core.registry import names, resolve
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.checkpoint import read_versioned
 from vlmprune.models.encoding import Attended, Flow
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 POLICY_FILE = "token_policy.json"
 FORMAT = 1
+_FOREIGN: dict[str, type] = {}  # the latest policy of each name that was defined outside the package
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class TokenPolicy(Strict):
     name: str
     keep: float = Field(default=1.0, ge=0, le=1)  # what a budget sets: the larger, the more tokens stay
 
+    role: ClassVar[str] = "token policy"
     for_chat: ClassVar[bool] = True
     for_encoders: ClassVar[bool] = False
     trainable: ClassVar[bool] = True  # false if `select` reads the attention of the layer before
@@ -59,18 +63,39 @@ class TokenPolicy(Strict):
     @staticmethod
     def read(entry: object, where: object) -> "TokenPolicy":
         given = spell_out(entry)
-        return check(resolve("token policy", given.get("name")), given, where)
+        kind = resolve("token policy", name := given.get("name"))
+        if callable(name) and (name := kind.__name__) in names("token policy"):
+            raise UserError(f"{where}: a saved model would take {name} for the built-in policy. Rename the class.")
+        return check(kind, given | {"name": name}, where)
 
     @staticmethod
     def saved_in(folder: Path) -> "TokenPolicy | None":
-        stored = read_versioned(folder / POLICY_FILE, FORMAT)
-        return None if stored is None else TokenPolicy.read(stored, folder / POLICY_FILE)
+        """A model never brings code. A policy from outside must be installed, or have been imported by the user."""
+        if (stored := read_versioned(folder / POLICY_FILE, FORMAT)) is None:
+            return None
+        if (name := stored.get("name")) not in names("token policy"):
+            for point in installed("methods").values():
+                point.load()
+            if str(name) not in _FOREIGN:
+                raise UserError(
+                    f"{folder / POLICY_FILE} names the token policy '{name}', which is not built in. Install its "
+                    "package, give its file as --plugin, or import it before loading the model."
+                )
+            stored["name"] = _FOREIGN[str(name)]
+        return TokenPolicy.read(stored, folder / POLICY_FILE)
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        if is_foreign(cls):
+            _FOREIGN[cls.__name__] = cls
 
     def save(self, folder: Path) -> None:
         (folder / POLICY_FILE).write_text(json.dumps({"format": FORMAT} | self.model_dump(), indent=2), "utf-8")
 
     @property
     def code(self) -> str:
+        if foreign := foreign_source(type(self)):
+            return digest(foreign, digest_source("baselines", "methods"))
         return digest_files([Path(inspect.getfile(type(self)))])
 
     def count(self, tokens: int, start: int = 0) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 from PIL import Image
 
+from vlmprune.core.budget import Budget
 from vlmprune.data.calibration import Calibration
 from vlmprune.models.base import Adapter, Tower
 from vlmprune.models.chat import Chat
@@ -23,13 +24,12 @@ from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.counter import count_macs, counting
 from vlmprune.pruning.training.data import as_example
 
-TOLERANCE = 0.02  # of the MACs that are to be left
 TRACED_BATCHES = 4
 Account = dict[str, Any]
 
 
 def meets(removed: float, ratio: float) -> bool:
-    return abs(removed - ratio) <= TOLERANCE * (1 - ratio)
+    return Budget(ratio, flops=True).is_met(removed)
 
 
 def budgeted(account: Account) -> float:

@@ -12,16 +12,18 @@ from vlmprune.core.budget import DENSE, Budget
 from vlmprune.core.cache import Cache
 from vlmprune.core.digest import digest, digest_source
 from vlmprune.core.errors import UserError, unknown
-from vlmprune.core.recipe import find_recipe
+from vlmprune.core.recipe import find_recipe, source_of
 from vlmprune.core.registry import resolve
+from vlmprune.core.results import MethodClass
 from vlmprune.data.calibration import Calibration
 from vlmprune.models.base import KINDS, Adapter, Layer, Tower
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.learner import Learner
 from vlmprune.models.loading import Runtime
 from vlmprune.models.tokens import ALL_TOKENS
+from vlmprune.pruning.audit import Witness, zeros_within
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import Account, Meter, budgeted, meets
+from vlmprune.pruning.cost import Account, Meter, budgeted
 from vlmprune.pruning.parts import Need
 from vlmprune.pruning.training.course import Schedule
 from vlmprune.pruning.training.data import Training
@@ -33,6 +35,8 @@ class Step(Protocol):
 
     @property
     def code(self) -> str: ...
+    @property
+    def foreign(self) -> bool: ...
     def describe(self) -> dict[str, Any]: ...
     def needs(self, budget: Budget) -> set[Need]: ...
     def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None: ...
@@ -45,13 +49,15 @@ class Method:
     steps: Sequence[Step]
     removes: bool = False  # whether it takes a budget
     samples: int | None = None  # as in its recipe
+    source: str = ""  # if it is not built in
 
     @classmethod
     def read(cls, method: str | Path, protocol: str, settings: Mapping[str, Any] | None = None) -> "Method":
         name, recipe = find_recipe(method)
         entries = recipe.settled(protocol, settings or {})
-        steps = [resolve("step", entry.pop("kind", "one-shot"))(entry, str(method)) for entry in entries]
-        return cls(name, steps, recipe.removes, recipe.samples)
+        kinds = [resolve("step", entry.pop("kind", "one-shot")) for entry in entries]
+        steps = [getattr(kind, "read", kind)(entry, str(method)) for kind, entry in zip(kinds, entries, strict=True)]
+        return cls(name, steps, recipe.removes, recipe.samples, source_of(method))
 
     def needs(self, budget: Budget) -> set[Need]:
         return {need for step in self.steps for need in step.needs(budget)}
@@ -62,6 +68,11 @@ class Method:
     @property
     def trains(self) -> bool:
         return "training" in self.needs(DENSE)
+
+    @property
+    def foreign(self) -> bool:
+        """Whether any of its code is from outside the package."""
+        return any(step.foreign for step in self.steps)
 
     @property
     def schedules(self) -> list[Schedule]:
@@ -150,11 +161,15 @@ class Pruned:
     notes: list[str]
     costs: dict[str, Account]  # `dense` and `pruned`, if MACs were counted
     log: list[dict[str, Any]]  # an entry for each training step
+    patterned: int | None = None  # how many of the zeros fit the budget's pattern
+    method_class: MethodClass = ""  # found in a sweep, which has the dense weights to compare with
 
     @property
     def achieved(self) -> float:
         """In the budget's own terms."""
-        return 1 - budgeted(self.costs["pruned"]) / budgeted(self.costs["dense"]) if self.costs else self.sparsity
+        if self.costs:
+            return 1 - budgeted(self.costs["pruned"]) / budgeted(self.costs["dense"])
+        return self.sparsity if self.patterned is None else self.patterned / sum(self.sizes.values())
 
     @property
     def search(self) -> dict[str, int]:
@@ -168,11 +183,11 @@ class Pruned:
 
 
 class Pruner:
-    """Runs jobs on one model in memory. With `sweep`, it starts every job from the dense weights, until one trains."""
+    """Runs jobs on one model in memory. With `sweep`, it starts every job from the dense weights, until it is spent."""
 
     def __init__(self, model: Adapter, cache: Cache, sweep: bool = False) -> None:
         self.model, self.cache, self.sweep = model, cache, sweep
-        self.spent = False  # the model cannot be made dense again
+        self.spent = False  # after training, or code from outside, the model cannot be trusted to be dense again
         self._dense: dict[Layer, torch.Tensor] = {}
         self._shared: Context | None = None  # what the last job prepared from its calibration pairs
 
@@ -190,19 +205,20 @@ class Pruner:
         if job.counts_macs:
             context.measure = Meter.of(self.model, context.pairs, job.runtime.batch_size)
             costs["dense"] = context.meter.start()
+        witness = (
+            Witness(self.model, self._dense) if self.sweep and job.method.steps and not job.method.trains else None
+        )
         for step, (state, result) in zip(job.method.steps, pairwise(job.states()), strict=True):
             step.apply(replace(context, towers=job.select(self.model), state=state, result=result), job.budget)
         pruned = self._outcome(job, context, costs and costs | {"pruned": context.meter.account()})
-        asked, reached = job.budget.ratio, pruned.achieved
-        if job.budget.flops and not meets(reached, asked):  # steps refuse what they can foresee; no training is lost
-            pruned.notes.append(f"{reached:.1%} of the MACs are removed, not {asked:.1%}, as its steps are too coarse")
-        if job.method.removes and not job.budget.flops and abs(reached - asked) > 0.01:
-            pruned.notes.append(f"{reached:.1%} of the weights are zero, not the {asked:.1%} asked for")
-        return pruned
+        if job.method.removes and not job.budget.is_met(pruned.achieved):  # steps refuse what they can foresee
+            pruned.notes.append(job.budget.shortfall(pruned.achieved))
+        found = "fine-tuned" if job.method.trains else witness.method_class() if witness else ""
+        return replace(pruned, method_class=found)
 
     def _start_afresh(self, job: Job) -> None:
         assert not self.spent
-        self.spent = job.method.trains
+        self.spent = job.method.trains or job.method.foreign
         for layer, weight in self._dense.items():
             layer.weight.copy_(weight)
         if job.method.steps and not job.counts_macs and not self._dense:
@@ -214,4 +230,6 @@ class Pruner:
         towers = job.select(self.model)
         sizes = {tower.name: sum(layer.weight.numel() for layer in tower.layers) for tower in towers}
         kept = {tower.name: sum(int(layer.weight.count_nonzero()) for layer in tower.layers) for tower in towers}
-        return Pruned({name: sizes[name] - kept[name] for name in sizes}, sizes, context.notes, costs, context.log)
+        zeros, pattern = {name: sizes[name] - kept[name] for name in sizes}, job.budget.pattern
+        patterned = pattern and zeros_within([layer for tower in towers for layer in tower.layers], pattern)
+        return Pruned(zeros, sizes, context.notes, costs, context.log, patterned)

@@ -1,6 +1,6 @@
 """The one-shot step: score × allocation × solver, block by block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -41,11 +41,19 @@ class OneShot:
 
     def describe(self) -> dict[str, Any]:
         """Every setting, defaults included."""
-        return self.settings.model_dump() | {k: {"name": p.name} | p.settings for k, p in self.parts.items()}
+        parts, by_tower = (
+            {key: {"name": part.name} | part.settings for key, part in each.items()}
+            for each in (self.parts, self.tower_solvers)
+        )
+        return self.settings.model_dump() | parts | {"tower_solvers": by_tower}
 
     @property
     def code(self) -> str:
         return digest([part.code for part in [*self.parts.values(), *self.tower_solvers.values()]])
+
+    @property
+    def foreign(self) -> bool:
+        return any(part.foreign for part in [*self.parts.values(), *self.tower_solvers.values()])
 
     def needs(self, budget: Budget) -> set[Need]:
         return self._block_needs | {"weights" if budget.pattern else self.allocation.need}
@@ -75,9 +83,24 @@ class OneShot:
             if self.allocation.name != "uniform":
                 context.notes.append(f"a pattern fixes every layer's ratio, so {self.allocation.name} sets none")
         else:
-            ratios = self.allocation(context, budget.ratio)
+            ratios = self._allocated(context, budget.ratio)
         key = digest(context.state, self.describe(), self.code, budget.kind, budget.ratio, [*ratios.values()])
         self._prune(context, {layer: replace(budget, ratio=ratios[layer]) for layer in ratios}, key)
+
+    def _allocated(self, context: Context, sparsity: float) -> dict[Layer, float]:
+        given, name = self.allocation(context, sparsity), self.allocation.name
+        if not isinstance(given, Mapping) or given.keys() != set(context.layers):
+            raise UserError(f"The allocation {name} must return a dict with a share for each of context.layers.")
+        for layer, ratio in given.items():
+            if not 0 <= ratio <= 1:
+                raise UserError(f"The allocation {name} gives {layer.name} the share {ratio:g}. Keep it from 0 to 1.")
+        return {layer: float(given[layer]) for layer in context.layers}
+
+    def _scores(self, weight: Tensor, statistics: Statistics) -> Tensor:
+        scores = _shaped_like(weight, self.score(weight, statistics), f"score {self.score.name}")
+        if scores.isnan().any():
+            raise UserError(f"The score {self.score.name} is NaN for some weights. Check it, and the checkpoint.")
+        return scores
 
     def _prune(self, context: Context, budgets: dict[Layer, Budget], key: str) -> None:
         keys = [digest(key, index) for index in range(len(context.blocks))]
@@ -119,7 +142,8 @@ class OneShot:
 
     def _solve(self, solver: Part, layer: Layer, statistics: Statistics, budget: Budget) -> Arrays:
         """The layer's outcome: a bit per weight, the surviving values if they changed, and any raised damping."""
-        weight: Tensor = solver(layer.weight, statistics, self.score, budget)
+        lent = layer.weight.clone() if solver.foreign else layer.weight  # it may work in place
+        weight = _shaped_like(lent, solver(lent, statistics, self._scores, budget), f"solver {solver.name}")
         if not weight.isfinite().all():
             raise UserError(f"Pruning {layer.name} gave weights that are not finite. Check the checkpoint.")
         zeros = weight == 0
@@ -138,3 +162,10 @@ class OneShot:
             layer.weight.masked_fill_(zeros.view(torch.bool).view(layer.weight.shape).to(layer.weight.device), 0)
             if (damping := outcome.get(f"{layer.name}/damping")) is not None:
                 context.notes.append(f"damping raised to {damping[0]:g} at {layer.name}")
+
+
+def _shaped_like(weight: Tensor, result: object, maker: str) -> Tensor:
+    if not isinstance(result, Tensor) or result.shape != weight.shape:
+        found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
+        raise UserError(f"The {maker} must return a tensor of the weight's shape, {tuple(weight.shape)}, not {found}.")
+    return result

@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from vlmprune.core.budget import Budget
+from vlmprune.core.budget import MAC_TOLERANCE, Budget
 from vlmprune.core.errors import UserError
+from vlmprune.core.plugins import is_foreign
 from vlmprune.core.recipe import spell_out
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.learner import Learner
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, Meter, meets
+from vlmprune.pruning.cost import Meter, meets
 from vlmprune.pruning.parts import Need
 
 CLOSE_ENOUGH = 0.005  # ends a search early
@@ -38,6 +39,10 @@ class Tokens:
     @property
     def code(self) -> str:
         return self.policy.code
+
+    @property
+    def foreign(self) -> bool:
+        return is_foreign(type(self.policy))
 
     def needs(self, budget: Budget) -> set[Need]:
         return {"prompts"}
@@ -91,7 +96,7 @@ class Attempts:
         more = min(each for each in reached if each > wanted)
         less = max(each for each in reached if each < wanted)
         raise UserError(
-            f"{best.name} removes tokens in steps too large to come within {TOLERANCE:.0%} of {wanted:g}. "
+            f"{best.name} removes tokens in steps too large to come within {MAC_TOLERANCE:.0%} of {wanted:g}. "
             f"Ask for {' or '.join(f'{each:.3f}' for each in (less, more) if each > 0)}."
         )
 

@@ -7,18 +7,23 @@ from pathlib import Path
 from vlmprune.core.definitions import defined
 from vlmprune.core.dispersion import dispersion_file, read_dispersion
 from vlmprune.core.errors import UserError
-from vlmprune.core.files import checkout, make_folder, resource, write_text
-from vlmprune.core.grid import Grid, find_grid, find_parts
+from vlmprune.core.files import checkout, make_folder, read_text, resource, write_text
+from vlmprune.core.grid import DEV, Grid, find_grid, find_parts
 from vlmprune.core.points import points_file, read_points
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
-from vlmprune.report import comp_figures, dispersion
+from vlmprune.report import comp_figures, dispersion, leaderboard
+from vlmprune.report.board import Board, all_boards
 from vlmprune.report.measured import measured_sheets
-from vlmprune.report.plot import PLOTS
+from vlmprune.report.plot import PLOTS, draw
 from vlmprune.report.render import LATEX_DOCUMENT, escape_markdown, latex, markdown
 from vlmprune.report.reported import reported_sheet
 from vlmprune.report.seeds import over_seeds
 from vlmprune.report.sheet import FIDELITY, Sheet
+from vlmprune.report.verdicts import verdicts_page
+
+README = "README.md"
+MARKS = "<!-- leaderboard -->", "<!-- /leaderboard -->"
 
 
 def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
@@ -29,9 +34,35 @@ def write_report(out: str | Path = "runs", update: bool = False) -> list[Path]:
     target = checkout() if update else Path(out)
     source = target if (target / "results").is_dir() else resource()
     say(f"Reading {source / 'results'}")
-    tables = sorted(map(int, defined("table")))
-    files = [path for table in tables for path in write_table(table, source, target / "tables")]
-    return files + write_figures(source, target / "tables")
+    return write_all(source, target / "tables")
+
+
+def write_all(root: Path, folder: Path) -> list[Path]:
+    files = [path for table in sorted(map(int, defined("table"))) for path in write_table(table, root, folder)]
+    return files + write_figures(root, folder) + write_overview(root, folder)
+
+
+def write_overview(root: Path, folder: Path) -> list[Path]:
+    """The leaderboard and the verdicts, of the committed results with those in `root`."""
+    boards = all_boards(root)
+    pages = {
+        folder / "leaderboard.md": leaderboard.markdown_page(boards),
+        folder / "leaderboard.html": leaderboard.html_page(boards),
+        folder / "verdicts.md": verdicts_page(root),
+    }
+    if folder.resolve() == resource("tables") and (readme := resource(README)).exists():
+        pages[readme] = with_headline(read_text(readme), boards)
+    for path, text in pages.items():
+        write_text(path, text)
+    return list(pages)
+
+
+def with_headline(readme: str, boards: list[Board]) -> str:
+    before, _, rest = readme.partition(MARKS[0])
+    _, found, after = rest.partition(MARKS[1])
+    if not found:
+        raise UserError(f"{README} has lost the lines {' and '.join(MARKS)}, between which its headline is written.")
+    return f"{before}{MARKS[0]}\n{leaderboard.headline(boards)}\n{MARKS[1]}{after}"
 
 
 def write_table(table: int, root: Path, folder: Path) -> list[Path]:
@@ -47,7 +78,7 @@ def write_table(table: int, root: Path, folder: Path) -> list[Path]:
             page.append(markdown(sheets[0]))
             if name != "reported" or grid.kind == "sweep":
                 figure = "-".join(filter(None, [stem, grid.part, name])) + ".png"
-                PLOTS[grid.kind](sheets[0], folder / figure)
+                draw(PLOTS[grid.kind], sheets[0], folder / figure)
                 page.append(f"![The table above as a figure]({figure})\n")
             page += map(markdown, sheets[1:])
     document = ["\n".join(own) for own in fragments.values()]
@@ -61,7 +92,7 @@ def write_table(table: int, root: Path, folder: Path) -> list[Path]:
 def _sheets(grid: Grid, table: int, root: Path) -> dict[str, list[Sheet]]:
     """The paper's, if our sources have any of its cells, and each profile's."""
     groups = {"reported": [reported]} if (reported := reported_sheet(grid)).lines else {}
-    for profile in reversed(grid.profiles):
+    for profile in (name + split for name in reversed(grid.profiles) for split in ("", DEV)):
         path = results_file(root, profile, table)
         if rows := [row for row in read_results(path) if row.part == grid.part]:
             sheets = [_complete(sheet, path) for sheet in measured_sheets(grid, rows)]
@@ -77,7 +108,7 @@ def write_figures(root: Path, folder: Path) -> list[Path]:
         runs = groupby(read_dispersion(dispersion_file(root, profile)), key=lambda row: row.run)
         for number, rows in enumerate((list(rows) for _, rows in runs), start=1):
             name = f"dispersion-{profile}{f'-{number}' * (number > 1)}.png"
-            dispersion.plot(rows, make_folder(folder) / name)
+            draw(dispersion.plot, rows, make_folder(folder) / name)
             page = pages["dispersion.md", "Activation dispersion by modality"]
             page += [f"## Measured: {profile} profile\n", f"{escape_markdown(dispersion.caption(rows))}\n"]
             page += [f"![Activation dispersion]({name})\n", f"{dispersion.summary(rows)}\n"]

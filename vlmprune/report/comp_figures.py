@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from vlmprune.core.points import PHOTOGRAPH, Point
-from vlmprune.report.plot import drawing
+from vlmprune.report.plot import draw, drawing
 from vlmprune.report.render import escape_markdown
 
 Figures = dict[str, dict[str, dict[int, float]]]  # by figure, series and place
@@ -40,8 +40,8 @@ def section(points: Sequence[Point], suffix: str, folder: Path) -> list[str]:
         "patches": (_patches, pruned, "Faded patches are merged or gone. Photograph: Stefan van der Walt, CC0."),
     }
     page = []
-    for name, (draw, title, remark) in parts.items():
-        draw(figures, folder / f"comp-{name}-{suffix}.png", title)
+    for name, (plot, title, remark) in parts.items():
+        draw(plot, figures, folder / f"comp-{name}-{suffix}.png", title)
         page += [f"![CoMP's {name}](comp-{name}-{suffix}.png)\n", f"{escape_markdown(title)}. {remark}\n"]
     return page
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from vlmprune.core.definitions import find_dataset, find_task
-from vlmprune.core.grid import Grid, Variant, describe
+from vlmprune.core.grid import DEV, Grid, Variant, describe
 from vlmprune.core.results import Result
 from vlmprune.report.measured import item_counts, measured_sheets
 from vlmprune.report.reported import reported_sheet
@@ -30,10 +30,10 @@ def compare_parts(grids: Iterable[Grid], rows: Sequence[Result], committed: Sequ
     return Comparison(text, sum(part.compared for part in parts), sum(part.differing for part in parts))
 
 
-def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result]) -> Comparison:
+def compare(grid: Grid, rows: Sequence[Result], committed: Sequence[Result], with_paper: bool = True) -> Comparison:
     """The paper's own setting is compared with its numbers; any other with committed rows on the same items."""
     (sheet,) = measured_sheets(grid, rows, show_missing=False)
-    as_published = _as_published(grid, rows)
+    as_published = with_paper and is_as_published(grid, rows)
     references: list[Line | None] = [None] * len(sheet.lines)
     if as_published:
         names = {(v.method, describe(v.settings)): v.reported for v in [Variant.plain("dense"), *grid.variants()]}
@@ -68,8 +68,10 @@ def _identity(line: Line) -> tuple[object, ...]:
     return line.title, line.budget, line.pairs, line.seed
 
 
-def _as_published(grid: Grid, rows: Sequence[Result]) -> bool:
+def is_as_published(grid: Grid, rows: Sequence[Result]) -> bool:
     """The paper's model and protocol, on every test item."""
+    if rows[0].profile.endswith(DEV):
+        return False
     profile = grid.profile(rows[0].profile)
     if not profile.is_papers_model(rows[0].model) or rows[0].protocol != "published" or not profile.tasks:
         return False

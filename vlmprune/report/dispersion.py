@@ -24,7 +24,7 @@ def summary(rows: Sequence[Dispersion]) -> str:
     for name, title in STATISTICS.items():
         for tower in dict.fromkeys(row.tower for row in rows):
             own = [row for row in rows if (row.statistic, row.tower) == (name, tower)]
-            ranges = [_range(row) for row in own]
+            ranges = [channel_range(row) for row in own]
             numbers = [median(row.median for row in own), median(ranges), max(ranges)]
             table.append([title, tower, *(f"{number:.3g}" if number < 100 else f"{number:,.0f}" for number in numbers)])
     return markdown_table(["A channel's size", "Tower", "Typical channel", "Median range", "Largest range"], table)
@@ -46,7 +46,7 @@ def plot(rows: Sequence[Dispersion], path: Path) -> None:
             axes.plot(x, [row.median for row in own], "_", color="black", markersize=4, label="median")
             axes.set(yscale="log", xlabel=f"Block of the {tower} tower")
             together.plot(
-                [each / blocks for each in x], list(map(_range, own)), marker, color=colour, ms=3, label=tower
+                [each / blocks for each in x], list(map(channel_range, own)), marker, color=colour, ms=3, label=tower
             )
         panels[0].set_ylabel("Root mean square of an input channel")
         panels[-1].legend(frameon=False, fontsize=8, loc="lower right")
@@ -54,5 +54,5 @@ def plot(rows: Sequence[Dispersion], path: Path) -> None:
         together.legend(frameon=False, fontsize=8)
 
 
-def _range(row: Dispersion) -> float:
+def channel_range(row: Dispersion) -> float:
     return row.most / row.median if row.median else float("inf")

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_dataset, find_task
-from vlmprune.core.grid import Grid, Variant, describe
+from vlmprune.core.grid import DEV, Grid, Variant, describe
 from vlmprune.core.recipe import builtin_recipes, find_recipe
 from vlmprune.core.results import SEARCH, WEIGHTS, Result
 from vlmprune.report.sheet import FIDELITY, MEAN, REMOVED, UNPARSED, ZEROS, Entry, Line, Sheet
@@ -34,7 +34,7 @@ def item_counts(rows: Sequence[Result]) -> dict[str, int]:
 
 
 def _sheet(grid: Grid, rows: list[Result], show_missing: bool) -> Sheet:
-    first = rows[0]
+    first, grid = rows[0], grid.under(rows[0].profile)
     labels = {(variant.method, describe(variant.settings)): variant.label for variant in grid.variants()}
     order = {key: index for index, key in enumerate(labels)}
     last = {method: index for (method, _), index in order.items()}  # what --set varies follows its method
@@ -159,6 +159,7 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
     sentences = [
         f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
         + ("" if profile.is_papers_model(first.model) else f", a stand-in for the paper's {grid.reported.model}"),
+        "The items are those of the dev split: tune on them, and report the test split" * first.profile.endswith(DEV),
         f"Device: {first.device}" if first.device else "",
         f"{'Images' if embeds else 'Questions'}: " + ", ".join(f"{task} {n:,}" for task, n in sorted(sizes.items()))
         if sizes

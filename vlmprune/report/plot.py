@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,26 @@ STYLES = {  # Okabe and Ito's colours, which colour-blind readers can tell apart
     "PORTA (released)": ("#CC79A7", "d"),
 }
 TOWER_STYLES = [("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^")]
+
+
+_DRAWS = ContextVar("draws", default=True)
+
+
+@contextmanager
+def without_drawing() -> Iterator[None]:
+    """Figures become empty files, for a caller that needs only their names."""
+    token = _DRAWS.set(False)
+    try:
+        yield
+    finally:
+        _DRAWS.reset(token)
+
+
+def draw(plot: Callable[..., None], data: Any, path: Path, *more: Any) -> None:
+    if _DRAWS.get():
+        plot(data, path, *more)
+    else:
+        path.touch()
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A sheet as booktabs LaTeX or as Markdown."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 
 from tabulate import tabulate
@@ -26,33 +26,40 @@ LATEX_DOCUMENT = r"""\documentclass{article}
 def latex(sheet: Sheet) -> str:
     """A float to \\input. It needs the packages booktabs and graphicx."""
 
-    def escape(text: str) -> str:
-        return text.translate(LATEX_ESCAPES)
-
     def score(entry: Entry) -> str:
         if entry.low is None or entry.high is None:
-            return escape(_plain(entry)).replace("±", r"$\pm$")
+            return _escape_latex(_plain(entry)).replace("±", r"$\pm$")
         value = f"{entry.value:{'+' * entry.signed}z.1f}"
         return f"${value}^{{+{entry.high - entry.value:.1f}}}_{{-{entry.value - entry.low:.1f}}}$"
 
-    header = [escape(title) for title in _header(sheet)]
-    body = [r"\toprule", " & ".join(header) + r" \\"]
+    header, body = _header(sheet), []
     for _, lines in groupby(sheet.lines, key=lambda line: line.budget):
         body.append(r"\midrule")
         for line in lines:
-            cells = _cells(sheet, line, escape, score)
+            cells = _cells(sheet, line, _escape_latex, score)
             if not line.entries:
                 cells[2:] = [rf"\multicolumn{{{len(header) - 2}}}{{c}}{{\emph{{not run}}}}"]
-            body.append(" & ".join(cells) + r" \\")
+            body.append(_latex_row(cells))
+    return _float(sheet.caption, header, body)
+
+
+def latex_table(caption: str, header: list[str], rows: list[list[str]]) -> str:
+    """The same, of plain text."""
+    return _float(caption, header, [r"\midrule", *(_latex_row(map(_escape_latex, row)) for row in rows)])
+
+
+def _float(caption: str, header: list[str], body: list[str]) -> str:
     return "\n".join(
         [
             r"\begin{table*}[htp]",
             r"\centering",
-            rf"\caption{{{escape(sheet.caption)}}}",
+            rf"\caption{{{_escape_latex(caption)}}}",
             r"\smallskip",
             r"\renewcommand{\arraystretch}{1.25}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{ll{'r' * (len(header) - 2)}}}",
+            r"\toprule",
+            _latex_row(map(_escape_latex, header)),
             *body,
             r"\bottomrule",
             r"\end{tabular}}",
@@ -60,6 +67,14 @@ def latex(sheet: Sheet) -> str:
             "",
         ]
     )
+
+
+def _latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _escape_latex(text: str) -> str:
+    return text.translate(LATEX_ESCAPES)
 
 
 def markdown(sheet: Sheet) -> str:

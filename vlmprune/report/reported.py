@@ -5,28 +5,41 @@ from vlmprune.core.grid import Grid, Variant
 from vlmprune.core.records import read_rows
 from vlmprune.report.sheet import MEAN, Entry, Line, Sheet
 
+Place = tuple[str, float | None, str]  # a line's label and ratio, and a column's title
+
+
+def reported_rows(grid: Grid) -> list[tuple[Place, dict[str, str]]]:
+    """Those of the paper's table, the most trusted source first."""
+    paper, titles, found = grid.reported, _titles(grid), []
+    for row in read_rows(resource("results", "reported", paper.file)):
+        if (
+            row["paper_table"] in (paper.table, *paper.table.split(" and "))
+            and row["model"] in (paper.model, "")
+            and (paper.variants is None or row["variant"] in paper.variants)
+            and (title := titles.get((row["dataset"], row["metric"])))
+        ):
+            label, share = (
+                ", ".join(filter(None, [row["method"], row["variant"]])),
+                row["ratio" if grid.flops else "sparsity"],
+            )
+            found.append(((label, float(share) if share else None, title), row))
+    return sorted(found, key=lambda each: paper.sources.index(each[1]["source"]))
+
+
+def _titles(grid: Grid) -> dict[tuple[str, str], str]:
+    return {column.reported: column.title for column in grid.reported.columns or grid.columns if column.reported}
+
 
 def reported_sheet(grid: Grid) -> Sheet:
     """Where our sources disagree on a cell, the caption says so."""
-    paper = grid.reported
-    titles = {column.reported: column.title for column in paper.columns or grid.columns if column.reported}
-    rows = [
-        row
-        for row in read_rows(resource("results", "reported", paper.file))
-        if row["paper_table"] in (paper.table, *paper.table.split(" and "))
-        and row["model"] in (paper.model, "")
-        and (paper.variants is None or row["variant"] in paper.variants)
-        and (row["dataset"], row["metric"]) in titles
-    ]
+    paper, titles = grid.reported, _titles(grid)
     ours = list(dict.fromkeys(variant.reported for variant in [Variant.plain("dense"), *grid.variants()]))
-    lines: dict[tuple[str, str, str], Line] = {}
+    lines: dict[tuple[str, float | None], Line] = {}
     conflicts = []
-    for row in sorted(rows, key=lambda row: paper.sources.index(row["source"])):
-        method, variant, title = row["method"], row["variant"], titles[row["dataset"], row["metric"]]
-        share = row["ratio" if grid.flops else "sparsity"]
-        label, ratio = ", ".join(filter(None, [method, variant])), float(share) if share else None
+    for (label, ratio, title), row in reported_rows(grid):
+        method, variant = row["method"], row["variant"]
         blank = Line(method, label, "flops" if grid.flops else "sparsity", ratio, variant=variant, title=label)
-        line = lines.setdefault((share, method, variant), blank)
+        line = lines.setdefault((label, ratio), blank)
         entry = Entry(float(row["value"]), digits=len(row["value"].partition(".")[2]) and 2)
         if line.entries.setdefault(title, entry).value != entry.value:
             conflicts.append(f" The {row['source']} has {row['value']} for {method}'s {title} at {line.budget}.")

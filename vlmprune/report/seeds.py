@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 from vlmprune.core.grid import Grid
 from vlmprune.report.measured import INTERVALS
 from vlmprune.report.sheet import Entry, Line, Sheet
+from vlmprune.report.standing import student_radius
 
 SEEDS, SPREAD, DIFFERENCE = "Seeds", "Spread over sources", "Difference"
 
@@ -55,13 +56,11 @@ def _add_spread(lines: Sequence[Line], column: str) -> None:
 
 def _difference(lines: Sequence[Line], others: Sequence[Line], column: str) -> dict[str, Entry]:
     """With Student's 95% interval over the seeds that both have."""
-    from scipy.special import stdtrit
-
     own, theirs = ({line.seed: line.entries[column].value for line in each if line.entries} for each in (lines, others))
     gaps = [own[seed] - theirs[seed] for seed in own if seed in theirs]
     if len(gaps) < 2:
         return {}
-    mean, half = fmean(gaps), stdtrit(len(gaps) - 1, 0.975) * stdev(gaps) / len(gaps) ** 0.5
+    mean, half = fmean(gaps), student_radius(gaps)
     return {DIFFERENCE: Entry(mean, mean - half, mean + half, signed=True)}
 
 

@@ -31,6 +31,7 @@ class Bench:
 
     def __init__(self, plan: Plan, tasks: dict[str, Task], cache: Cache) -> None:
         self.plan, self.tasks, self.cache = plan, tasks, cache
+        self.fingerprints = {name: task.fingerprint for name, task in tasks.items()}
         self.dense: dict[str, Outputs] = {}
         self._pruner: Pruner | None = None
         self._meters: dict[str, Meter] = {}  # by task, on the pruner's model
@@ -51,9 +52,10 @@ class Bench:
             model.encoded = self.cache if fixed and not plan.profile.whole_datasets else None
         return model, pruner.run(cell.job)
 
-    def measure(self, cell: Cell) -> list[Result]:
+    def measure(self, cell: Cell, made: tuple[Adapter, Pruned] | None = None) -> list[Result]:
+        """`made` is what `prune` has just given for this cell."""
         plan, job = self.plan, cell.job
-        state, prune = job.states()[-1], cache(lambda: self.prune(cell))
+        state, prune = job.states()[-1], cache(lambda: made or self.prune(cell))
         pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))
         subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True)
         metrics = {}
@@ -67,8 +69,7 @@ class Bench:
             if plan.grid.flops:
                 key = digest(state, task.fingerprint, plan.scoring.digest, plan.profile.samples)
                 metrics[name] |= self._costs(self._remember(key, partial(self._account, subject, name)))
-        fingerprints = {name: task.fingerprint for name, task in self.tasks.items()}
-        return cell_rows(plan, cell, pruned, metrics, fingerprints)
+        return cell_rows(plan, cell, pruned, metrics, self.fingerprints)
 
     def _remember(self, key: str, compute: Callable[[], Any]) -> Any:
         stored = self.cache.remember("outputs", key, lambda: np.frombuffer(json.dumps(compute()).encode(), np.uint8))
@@ -97,6 +98,36 @@ def exactly(value: float, n: int = 1) -> Metric:
     return Metric(value, value, value, n)
 
 
+def cell_columns(plan: Plan, cell: Cell, fingerprints: Mapping[str, str], device: str = "") -> dict[str, Any]:
+    """What all the rows of a cell share, as far as is known before it runs."""
+    job, pairs = cell.job, cell.job.calibration
+    code = digest(job.method.code, digest_source("models", "data", "eval"))
+    drawn = pairs.fingerprint if pairs else ""
+    return {
+        "table": plan.table,
+        "part": plan.grid.part,
+        "profile": plan.options.label,
+        "protocol": plan.protocol.name,
+        "model": plan.checkpoint.name,
+        "model_digest": plan.checkpoint.digest[:12],
+        "dtype": (plan.scoring if fingerprints else plan.pruning).dtype,
+        "device": device,
+        "suite_fingerprint": digest(list(fingerprints.values()))[:12],
+        "budget_kind": job.budget.kind,
+        "ratio": job.budget.ratio,
+        "method": job.method.name,
+        "variant": cell.variant,
+        "seed": pairs.seed if pairs else 0,
+        "calib_source": pairs.name if pairs else "",
+        "calib_n": len(pairs or ()),
+        "calib_fingerprint": (digest(drawn, job.training.fingerprint) if job.training else drawn)[:12],
+        "eval_batch": plan.scoring.batch_size,
+        "code_version": f"{__version__}+{code[:8]}",
+        "source": job.method.source,
+        "limit": str(plan.options.limit or ""),
+    }
+
+
 def cell_rows(
     plan: Plan,
     cell: Cell,
@@ -106,30 +137,12 @@ def cell_rows(
     device: str = "",
 ) -> list[Result]:
     """A row for each task's metrics and, unless the table counts MACs, one for the share of zeros in each tower."""
-    job, pairs = cell.job, cell.job.calibration
-    code = digest(job.method.code, digest_source("models", "data", "eval"))
     zeros = {f"zeros_{tower}": exactly(100 * pruned.zeros[tower] / n, n) for tower, n in pruned.sizes.items()}
     search = {name: exactly(amount) for name, amount in pruned.search.items()}
-    drawn = pairs.fingerprint if pairs else ""
+    shared = cell_columns(plan, cell, fingerprints, device)
     return [
         Result(
-            table=plan.table,
-            part=plan.grid.part,
-            profile=plan.options.profile,
-            protocol=plan.protocol.name,
-            model=plan.checkpoint.name,
-            model_digest=plan.checkpoint.digest[:12],
-            dtype=(plan.scoring if fingerprints else plan.pruning).dtype,
-            device=device,
-            suite_fingerprint=digest(list(fingerprints.values()))[:12],
-            budget_kind=job.budget.kind,
-            ratio=job.budget.ratio,
-            method=job.method.name,
-            variant=cell.variant,
-            seed=pairs.seed if pairs else 0,
-            calib_source=pairs.name if pairs else "",
-            calib_n=len(pairs or ()),
-            calib_fingerprint=(digest(drawn, job.training.fingerprint) if job.training else drawn)[:12],
+            **shared,
             train_steps=len(pruned.log),
             task=task,
             data_fingerprint=fingerprints.get(task, "")[:12],
@@ -139,10 +152,10 @@ def cell_rows(
             ci_high=round(metric.high, digits),
             n=metric.n,
             achieved=round(pruned.achieved, 6),
-            eval_batch=plan.scoring.batch_size,
-            code_version=f"{__version__}+{code[:8]}",
             notes="; ".join(pruned.notes),
+            method_class=pruned.method_class,
             outcomes=metric.outcomes,
+            credits=metric.credits,
         )
         for task, found in {**metrics, WEIGHTS: {} if plan.grid.flops else zeros, SEARCH: search}.items()
         for name, metric in found.items()

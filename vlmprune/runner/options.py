@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vlmprune.core.grid import find_grid, find_parts
+from vlmprune.core.errors import unknown
+from vlmprune.core.grid import DEV, find_grid, find_parts
+
+SPLITS = ("test", "dev")
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,20 @@ class TableOptions:
     limit: int | None = None
     device: str | None = None
     dtype: str | None = None
+    split: str = "test"
+    challengers: Sequence[str | Path] = ()  # methods to run beside `methods`. The settings are then theirs alone
+
+    @property
+    def label(self) -> str:
+        """The profile, as its rows and their folder name it."""
+        if self.split not in SPLITS:
+            raise unknown("split", self.split, SPLITS)
+        return self.profile + DEV * (self.split == "dev")
 
     def by_part(self, table: int | str) -> list["TableOptions"]:
         """For each part that has the profile. A model or methods are meant for one part: the first, if unnamed."""
         grid = find_grid(table, self.part)
         grid.profile(self.profile)
-        if self.part or self.model or self.methods is not None:
+        if self.part or self.model or self.challengers or self.methods is not None:
             return [replace(self, part=grid.name)]
         return [replace(self, part=name) for name, each in find_parts(table).items() if self.profile in each.profiles]

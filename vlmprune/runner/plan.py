@@ -10,10 +10,12 @@ from vlmprune.api.training import training
 from vlmprune.core.budget import DENSE
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError, at_least
-from vlmprune.core.grid import Grid, Profile, find_grid
+from vlmprune.core.grid import Dev, Grid, Profile, find_grid
+from vlmprune.core.progress import say
 from vlmprune.core.protocol import Protocol
 from vlmprune.data.calibration import Calibration, draw
 from vlmprune.data.examples import hold_out
+from vlmprune.data.images import without
 from vlmprune.data.items import Source
 from vlmprune.data.sources import Dataset, data_root, task_datasets
 from vlmprune.eval.task import Task, TaskOptions
@@ -42,6 +44,7 @@ class Cell:
     variant: str = ""
     draw: Draw | None = None  # None if the method reads no data
     name: str = "dense"
+    challenges: bool = False
 
     def __str__(self) -> str:
         return self.name
@@ -61,10 +64,10 @@ class Plan:
         """`changes` are to the profile. A `dry` plan may be too large for the device."""
         at_least(1, seeds=options.seeds, limit=options.limit)
         self.options = options
-        self.grid: Grid = find_grid(table, options.part)
+        self.grid: Grid = find_grid(table, options.part).under(options.label)
         self.table = int(table)
-        self.profile: Profile = self.grid.profile(options.profile).model_copy(update=changes)
-        self.grid = self.grid.model_copy(update={"profiles": self.grid.profiles | {options.profile: self.profile}})
+        self.profile: Profile = self.grid.profile(options.label).model_copy(update=changes)
+        self.grid = self.grid.model_copy(update={"profiles": self.grid.profiles | {options.label: self.profile}})
         self.protocol: Protocol = self.grid.protocol(options.protocol or self.profile.protocol)
         self.root = data_root(options.data)
         setup = self.grid.setup(self.profile, self.protocol.name)
@@ -73,7 +76,7 @@ class Plan:
         self.pruning = Runtime.choose(options.device, options.dtype or "float32", self.profile.batch_size)
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile) if scored else {}
-        every = [method for own in methods.values() for method, _ in own]
+        every = [entry.method for own in methods.values() for entry in own]
         if self.profile.billions and options.model is None and not dry:
             check_room(every, 1e9 * self.profile.billions, self.pruning.device)
         self.checkpoint: Checkpoint = find_model(self.grid, self.profile, options.model, self.root)
@@ -95,14 +98,16 @@ class Plan:
         asked = options.model or options.ratios
         for each in draws:  # outermost, as cells share what is prepared from a draw
             for budget, own in methods.items():
-                for method, variant in (pair for pair in own if asked or self.profile.reaches(pair[0].name, budget)):
+                for method, variant, challenges in own:
+                    if not (asked or self.profile.reaches(method.name, budget)):
+                        continue
                     reads = method.reads_data(budget)
                     if (reads or each is draws[0]) and (method.removes or budget is next(iter(methods))):
                         details = [f"{method.name} at {budget}" if method.removes else method.name, variant]
                         details += [f"{each.samples} of {each.source}"] * (reads and len(sets) > 1)
                         name = ", ".join(filter(None, [*details, f"seed {each.seed}" if each.seed else ""]))
                         job = replace(dense, method=method, budget=budget if method.removes else DENSE)
-                        self.cells.append(Cell(job, variant, each if reads else None, name))
+                        self.cells.append(Cell(job, variant, each if reads else None, name, challenges))
         if not self.cells:
             raise UserError("The dense model takes no time to prune. Name another method.")
         for cell in self.cells:
@@ -121,11 +126,15 @@ class Plan:
         """Read and check the data: the cells with their calibration pairs, and the tasks."""
         whole = self.profile.whole_datasets
         tasks = {name: self.task(name, dataset.load(self.root, whole)) for name, dataset in self.datasets.items()}
+        secret = {image for task in tasks.values() for image in task.images if self.options.split == "test"}
         pools = {name: dataset.load(self.root, whole) for name, dataset in self.pools.items()}
         pairs = {each: self.draw(pools[each.source], each) for each in self.draws}
+        for each, drawn in pairs.items():  # a pool may be large, so it is searched only if a draw shows the need
+            if len(without(Source(drawn.name, drawn.items), secret).items) < len(drawn):
+                pairs[each] = self.draw(_unseen(pools[each.source], secret), each)
         cells = [replace(c, job=replace(c.job, calibration=pairs[c.draw])) if c.draw else c for c in self.cells]
         if self.lessons:
-            source, *held = (dataset.load(self.root, whole) for dataset in self.lessons.values())
+            source, *held = (_unseen(dataset.load(self.root, whole), secret) for dataset in self.lessons.values())
             sources = (source, held[0]) if held else hold_out(source)
             chats = isinstance(self.shapes, Assistant)  # it learns for all tasks at once, and is chosen by its loss
             task = None if chats else next(iter(tasks))
@@ -146,10 +155,27 @@ class Plan:
 
     def task(self, name: str, source: Source) -> Task:
         profile = self.profile
-        options = TaskOptions(
-            self.items(name), one_template=profile.one_template, present_classes=profile.present_classes
-        )
-        return Task.build(find_task(name), source, self.protocol, options)
+
+        def build(source: Source, limit: int | None) -> Task:
+            options = TaskOptions(limit, one_template=profile.one_template, present_classes=profile.present_classes)
+            return Task.build(find_task(name), source, self.protocol, options)
+
+        if self.options.split == "dev" and profile.dev == Dev():
+            if profile.tasks[name]:
+                test = build(source, profile.tasks[name])
+                scored = {item.id for item in test.source.items}
+                source = without(replace(source, items=[i for i in source.items if i.id not in scored]), {*test.images})
+            if not profile.tasks[name] or not source.items:
+                raise UserError(f"This profile scores all of {source.name}, so it has no dev split. Tune on another.")
+        return build(source, self.items(name))
+
+
+def _unseen(source: Source, secret: set[str]) -> Source:
+    """No method is handed a test item."""
+    rest = without(source, secret) if secret else source
+    if count := len(source.items) - len(rest.items):
+        say(f"Note: {count:,} items of {source.name} are among the test items, so no method is given them.")
+    return rest
 
 
 def find_model(grid: Grid, profile: Profile, model: str | Path | None, root: Path | None) -> Checkpoint:

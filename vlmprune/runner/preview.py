@@ -24,7 +24,7 @@ def dry_run(plan: Plan) -> str:
     layers = [layer for tower in plan.cells[0].job.select(shapes) for layer in tower.layers]
     name = ", ".join(filter(None, [f"Table {plan.table}", plan.grid.name]))
     lines = [
-        f"{name}, {plan.options.profile} profile, {plan.protocol.name} protocol, on {plan.pruning.device}",
+        f"{name}, {plan.options.label} profile, {plan.protocol.name} protocol, on {plan.pruning.device}",
         f"Model: {plan.checkpoint.name}, {4 * parameters / 1e9:.1f} GB in float32; "
         f"{len(layers)} matrices with {sum(layer.weight.numel() for layer in layers):,} prunable weights",
         f"Cells ({len(plan.cells)}):",

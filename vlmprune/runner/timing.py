@@ -13,7 +13,7 @@ import psutil
 import torch
 
 from vlmprune.core.cache import Cache
-from vlmprune.core.results import Result
+from vlmprune.core.results import PRUNING, Result
 from vlmprune.models.loading import load_model
 from vlmprune.pruning.method import Pruner
 from vlmprune.runner.cells import cell_rows, exactly
@@ -75,7 +75,7 @@ def _measure(plan: Plan, name: str) -> list[Result]:
         parameter.sum()  # weights are mapped from their file, and read when first used
     with watching(plan.pruning.device) as readings:
         pruned = pruner.run(cell.job)
-    metrics = {"pruning": {metric: exactly(value) for metric, value in readings.items()}}
+    metrics = {PRUNING: {metric: exactly(value) for metric, value in readings.items()}}
     return cell_rows(plan, cell, pruned, metrics, {}, device_name(plan.pruning.device))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from vlmprune.core.budget import MAC_TOLERANCE
 from vlmprune.core.progress import say
 from vlmprune.methods.comp.importance import Inputs, Ranking
 from vlmprune.methods.comp.modes import HOTTEST, VISION_TOKENS, Mode, at_levels
@@ -17,7 +18,6 @@ from vlmprune.methods.comp.scheduler import Scheduler
 from vlmprune.methods.comp.thresholds import Levels, Rankings, Thresholds
 from vlmprune.models.learner import Example
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE
 from vlmprune.pruning.tokens import CLOSE_ENOUGH, home_in
 from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.team import agreed
@@ -173,7 +173,7 @@ class Search(Course):
             return (left[multiple] - goal) * (abs(left[multiple] - goal) > slack)
 
         home_in(excess, self._last_multiple(modes[0]))
-        gaps = {each: abs(macs - goal) for each, macs in left.items() if macs >= (1 - TOLERANCE) * self.target}
+        gaps = {each: abs(macs - goal) for each, macs in left.items() if macs >= (1 - MAC_TOLERANCE) * self.target}
         least = min((each for each, gap in gaps.items() if gap <= min(gaps.values()) + slack / 2), default=0)
         self.stuck.fill_(left.get(least, math.inf) >= stage.macs)
         levels = raised(least)
@@ -202,4 +202,4 @@ class Search(Course):
             f"Stage {entry['stage']}, {entry['modes'] if len(stage.modes) == 1 else 'all modes'}" if stage else "Start"
         )
         say(f"{what}: validation {entry['validation']:.4g}, {entry['gmacs']:.4g} GMACs")
-        self.stage, self.finished = None, self.macs() <= (1 + TOLERANCE / 2) * self.target
+        self.stage, self.finished = None, self.macs() <= (1 + MAC_TOLERANCE / 2) * self.target

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from vlmprune.baselines.madtp import DynamicTokens
-from vlmprune.core.budget import Budget
+from vlmprune.core.budget import MAC_TOLERANCE, Budget
 from vlmprune.core.errors import UserError
 from vlmprune.methods.comp.modes import LANGUAGE_TOKENS, VISION_TOKENS, JointDrop, at_levels
 from vlmprune.methods.comp.scheduler import Scheduler
@@ -18,7 +18,7 @@ from vlmprune.models.encoders import Encoders
 from vlmprune.models.learner import Learner
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.context import Context
-from vlmprune.pruning.cost import TOLERANCE, Meter
+from vlmprune.pruning.cost import Meter
 from vlmprune.pruning.tokens import check_untouched
 from vlmprune.pruning.training.course import Schedule
 from vlmprune.pruning.training.loop import train
@@ -70,12 +70,12 @@ class Comp(Pruning):
         assert isinstance(model, Learner)
         begin(model, self._policy(model), context.seed)
         thresholds, target = Thresholds(model, meter), (1 - ratio) * meter.dense
-        if (fewest := thresholds.fewest_macs()) > (1 + TOLERANCE) * target:
+        if (fewest := thresholds.fewest_macs()) > (1 + MAC_TOLERANCE) * target:
             raise UserError(
                 f"comp can remove at most {1 - fewest / meter.dense:.1%} of {meter.counted}, not {ratio:.1%}: it "
                 "leaves a fifth of every sublayer, and the tokens that it must. Ask for less."
             )
-        if thresholds.measure(at_levels(model.policy, thresholds.levels))[0] < (1 - TOLERANCE) * target:
+        if thresholds.measure(at_levels(model.policy, thresholds.levels))[0] < (1 - MAC_TOLERANCE) * target:
             thresholds.values.zero_()  # even the warm-up's temperature removes too much
         opening = LANGUAGE_TOKENS if LANGUAGE_TOKENS in thresholds.modes else VISION_TOKENS
         rho, lambda_0 = self.rho * self.re, self.lambda_0 * self.hi

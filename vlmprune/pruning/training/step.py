@@ -7,6 +7,7 @@ from pydantic import Field
 from vlmprune.core.budget import Budget
 from vlmprune.core.digest import digest_source
 from vlmprune.core.errors import UserError
+from vlmprune.core.plugins import foreign_source, is_foreign
 from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.encoders import Encoders
@@ -23,6 +24,7 @@ class Trained(Strict):
     train: Schedule = Schedule()
 
     kind: ClassVar[str] = "train"
+    role: ClassVar[str] = "step"
     encoders_only: ClassVar[bool] = False
 
     @classmethod
@@ -30,12 +32,16 @@ class Trained(Strict):
         return check(cls, entry, where)
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind} | self.model_dump()
+        return {"kind": type(self).__name__ if self.foreign else self.kind} | self.model_dump()
 
     @property
     def code(self) -> str:
         """Trained methods build on one another."""
-        return digest_source("baselines", "methods")
+        return digest_source("baselines", "methods") + foreign_source(type(self))
+
+    @property
+    def foreign(self) -> bool:
+        return is_foreign(type(self))
 
     def needs(self, budget: Budget) -> set[Need]:
         return {"prompts", "training"}

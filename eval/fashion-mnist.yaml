@@ -1,0 +1,3 @@
+title: Fashion-MNIST
+kind: zeroshot
+dataset: fashion-mnist

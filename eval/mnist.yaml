@@ -1,0 +1,4 @@
+title: MNIST
+kind: zeroshot
+dataset: mnist
+template: a photo of the handwritten digit {}.
