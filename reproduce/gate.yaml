@@ -15,14 +15,14 @@ groups:
     table: 6
     trains: false
     limit: 2
-    changes: {samples: 1, ratios: [0.36]}
+    changes: {samples: 1, ratios: [0.33]}
     tolerances: {mean: 1.0e-3, fidelity: 1.0e-3, achieved: 1.0e-4, tokens: 0}
   compact-nlvr:
     table: 3
     trains: true
     limit: 64
     changes:
-      ratios: [0.5]
+      ratios: [0.7]
       steps: 16
       batch_size: 16
       samples: 16
@@ -39,6 +39,6 @@ groups:
     table: 6
     trains: true
     limit: 2
-    changes: {samples: 1, ratios: [0.36], train: photos/calib, steps: 2, val_items: 1}
+    changes: {samples: 1, ratios: [0.33], train: photos/calib, steps: 2, val_items: 1}
     settings: {train.batch: 1, train.projector: false}
     tolerances: {mean: 1.0e-3, fidelity: 1.0e-3, achieved: 1.0e-4, tokens: 0, loss: 1.0e-3}

@@ -58,6 +58,7 @@ profiles:  # as in Table 3, with which it shares two cells
     settings:
       comp: {codes: 16, stages: 12}
     tasks: {scenes: 500}
+    dev: {split: val}
   small:
     model: compact-nlvr
     ratios: [0.8]

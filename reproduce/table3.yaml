@@ -40,6 +40,7 @@ profiles:
       sjp-simultaneous: {codes: 16, stages: 12}
       comp: {codes: 16, stages: 12}
     tasks: {scenes: 500}
+    dev: {split: val}
   small:
     model: compact-nlvr
     ratios: [0.7, 0.8, 0.85]

@@ -6,17 +6,22 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from conftest import SIGLIP, needs_hub, picture
+from conftest import SIGLIP, encoded, needs_hub, picture
 from test_extending import EXAMPLES, SIZE, write
 
 import vlmprune
 from vlmprune import UserError
+from vlmprune.core import recipe
+from vlmprune.core.files import resource
 from vlmprune.core.results import read_results, results_file
 from vlmprune.data.images import check_images
 from vlmprune.data.items import Source
 from vlmprune.models import tiny
 from vlmprune.runner import compare as comparing
+from vlmprune.runner import table
 from vlmprune.runner.options import TableOptions
 from vlmprune.runner.plan import Plan
 
@@ -34,15 +39,12 @@ def test_only_the_newcomer_runs_beside_the_committed_rows(command):
     assert status == 0 and result["ran"] == ["dense", "Mine at 40%"]
     (board,) = result["boards"]
     rows = {row["label"]: row for row in board["rows"]}
-    assert (
-        len(rows) == 9
-        and rows["Wanda"]["timing"]["seconds"] > 0
-        and rows["SparseGPT"]["method_class"] == "weight update"
-    )
+    assert len(rows) >= 9 and rows["Wanda"]["timing"]["seconds"] > 0
+    assert rows["SparseGPT"]["method_class"] == "weight update"
     for other, gap in board["differences"]["Mine"].items():
         assert gap["paired"] and gap["low"] < gap["value"] < gap["high"]
         assert gap["value"] == pytest.approx(rows["Mine"]["score"]["value"] - rows[other]["score"]["value"])
-    assert len(board["differences"]["Mine"]) == 8 and rows["Mine"]["rank"] > rows["ECoFLaP"]["rank"]
+    assert len(board["differences"]["Mine"]) == len(rows) - 1 and rows["Mine"]["rank"] > rows["ECoFLaP"]["rank"]
     latex = Path("runs/tables/compare1-demo.tex").read_text()
     assert "Mine" in latex and "SparseGPT" in latex
 
@@ -56,6 +58,27 @@ def test_baselines_run_once_on_another_model_and_are_reused_if_committed(clip, m
     path = results_file(Path("theirs"), "demo", 1)
     path.write_text(path.read_text().replace(",fidelity,1.0,", ",fidelity,0.9,"))
     assert "wanda at 50%" in vlmprune.compare(method, 1, **options).ran  # the dense rows disagree
+
+
+def test_a_submission_adds_its_rows_and_changes_no_other(clip, monkeypatch):
+    vlmprune.compare("magnitude", 1, out="clone", model=clip, methods=["wanda"], **QUICK)
+    path = results_file(Path("clone"), "demo", 1)
+    path.write_text(before := path.read_text().replace(f",{vlmprune.__version__}+", ",0.0.0+"))
+    monkeypatch.setattr(comparing, "resource", lambda *parts: Path("clone", *parts))
+    monkeypatch.setattr(
+        recipe, "resource", lambda name: Path("clone", name).resolve() if name == "contributed" else resource(name)
+    )
+    monkeypatch.setattr(table, "checkout", lambda: Path("clone"))
+    monkeypatch.setattr(comparing, "write_overview", lambda *_: [])
+    submission = {"challengers": write(SIZE, "clone/contributed/mine.py"), "model": clip, "methods": ["wanda"]} | QUICK
+    vlmprune.compare(table=1, update=True, **submission)
+    assert [
+        line for line in path.read_text().splitlines() if ",contributed/mine.py:Mine" not in line
+    ] == before.splitlines()
+    assert ",Mine," in path.read_text()
+    path.write_text(before.replace(",fidelity,1.0,", ",fidelity,0.9,"))
+    with pytest.raises(UserError, match="scores otherwise"):
+        vlmprune.compare(table=1, update=True, **submission)
 
 
 def test_a_sweep_on_the_dev_split_touches_no_test_item_and_no_baseline(command, clip):
@@ -72,21 +95,27 @@ def test_a_sweep_on_the_dev_split_touches_no_test_item_and_no_baseline(command, 
     assert "never committed" in command("table", 1, "--model", clip, "--split=dev", "--update")[2]
 
 
-def test_a_dev_split_is_what_the_profile_leaves_out():
-    test, dev = (Plan(3, TableOptions(methods=[], split=split)).load()[1]["scenes"] for split in ("test", "dev"))
-    assert len(dev.images) == 500 and set(dev.images).isdisjoint(test.images)
-
-
-def test_no_method_is_handed_a_test_item(clip, monkeypatch, tmp_path):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-    from conftest import encoded
-
-    (tmp_path / "coco").mkdir()
-    for split, seeds in (("test", range(6)), ("calib", range(2, 18))):
+def coco(folder, **splits):
+    (folder / "coco").mkdir()
+    for split, seeds in splits.items():
         columns = {"image": [encoded(picture(seed)) for seed in seeds], "caption": [f"photo {seed}" for seed in seeds]}
-        pq.write_table(pa.table(columns), tmp_path / "coco" / f"{split}.parquet")
-    options = TableOptions("small", model=clip, data=tmp_path, methods=["upop"])
+        pq.write_table(pa.table(columns), folder / "coco" / f"{split}.parquet")
+    return folder
+
+
+def test_a_dev_split_is_what_the_profile_leaves_out(clip, tmp_path):
+    options = {"model": clip, "data": coco(tmp_path, test=range(10), calib=range(20, 24)), "methods": []}
+    plans = (
+        Plan(4, TableOptions("small", split=s, **options), changes={"tasks": {"coco": 6}}) for s in ("test", "dev")
+    )
+    test, dev = (plan.load()[1]["coco"] for plan in plans)
+    assert len(dev.images) == 4 and set(dev.images).isdisjoint(test.images)
+
+
+def test_no_method_is_handed_a_test_item(clip, tmp_path):
+    options = TableOptions(
+        "small", model=clip, data=coco(tmp_path, test=range(6), calib=range(2, 18)), methods=["upop"]
+    )
     (_, cell), tasks = Plan(4, options, changes={"samples": 12}).load()
     handed = check_images(Source("", [*cell.job.calibration.items, *cell.job.training.items]))
     assert len(set(handed)) == 12 and set(handed).isdisjoint(tasks["coco"].images)
@@ -160,7 +189,7 @@ def test_a_name_stays_text_everywhere(clip):
 
 
 @pytest.mark.parametrize(
-    ("method", "table", "options", "message"),
+    ("method", "number", "options", "message"),
     [
         ("wanda", 7, {}, "no leaderboard"),
         ("dense", 3, {}, "other than dense"),
@@ -169,8 +198,8 @@ def test_a_name_stays_text_everywhere(clip):
         ("random", 3, {"split": "val"}, "Unknown split"),
     ],
 )
-def test_a_mistake_is_refused_before_any_work(method, table, options, message):
+def test_a_mistake_is_refused_before_any_work(method, number, options, message):
     write(SIZE)
     with pytest.raises(UserError, match=message):
-        vlmprune.compare(method, table, **options)
+        vlmprune.compare(method, number, **options)
     assert not Path("runs").exists()

@@ -10,10 +10,13 @@ import torch
 import vlmprune
 from vlmprune import UserError
 from vlmprune.core import plugins
+from vlmprune.core.budget import Budget
 from vlmprune.core.files import checkout
 from vlmprune.core.recipe import find_recipe
 from vlmprune.models import tiny, tokens
-from vlmprune.pruning.method import Method
+from vlmprune.models.checkpoint import locate
+from vlmprune.models.loading import Runtime
+from vlmprune.pruning.method import Job, Method
 
 EXAMPLES = checkout() / "examples"
 HEAD = "import torch\nfrom vlmprune.extend import *\n"
@@ -95,6 +98,24 @@ def test_an_edit_to_the_file_or_its_imports_is_never_answered_from_the_cache(cli
     smallest, after = kept("second")
     assert before != after and torch.equal(smallest, ~largest)
     assert str(Path.cwd()) not in Path("second/vlmprune.json").read_text()
+
+
+TWINS = """
+def signed(sign):
+    return score(needs("weights")(lambda weight, statistics: sign * weight.abs()))
+
+Large, Small = signed(1), signed(-1)
+Mine, Yours = (Recipe(steps=[{"score": signed(sign)}]) for sign in (1, -1))
+"""
+
+
+def test_functions_of_one_name_never_share_a_cache_entry(clip):
+    write(TWINS)
+    ways = [(f"mine.py:{name}", {}) for name in ("Large", "Small", "Mine", "Yours")]
+    ways += [("magnitude", {"score": f"mine.py:{name}"}) for name in ("Large", "Small")]
+    methods = [Method.read(method, "standard", settings) for method, settings in ways]
+    jobs = [Job(locate(clip), Runtime.choose("cpu"), method, Budget(0.5), ("vision",), None) for method in methods]
+    assert len({job.states()[-1] for job in jobs}) == 6
 
 
 def test_a_recipe_file_finds_code_beside_it():

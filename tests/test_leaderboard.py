@@ -104,7 +104,7 @@ def page():
 
 def test_the_page_sorts_filters_and_plots_offline(page):
     name = f'{NASTY}</script><img src=x onerror="document.title=1">'
-    rows = committed("small")
+    rows = [row for row in committed("small") if not row.source]
     rows += changed([row for row in rows if row.method == "wanda"], method=name, source=f"{name}.yaml")
     Path("board.html").write_text(leaderboard.html_page([*boards(find_grid(1), rows, []), *all_boards(resource())[3:]]))
     assert r"\<script\>" in leaderboard.markdown_page(boards(find_grid(1), rows, []))

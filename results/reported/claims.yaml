@@ -46,11 +46,11 @@ papers:
         stated: "5.42"
       - says: At 55%, PORTA has the best TR@1, as the README marks it.
         of: {table: 1, row: PORTA, ratio: 0.55, column: TR@1}
-        over: {row: Wanda}
+        best: true
         bound: at least
       - says: At 55%, PORTA is best on CIFAR-10, as the README marks it.
         of: {table: 1, row: PORTA, ratio: 0.55, column: CIFAR-10}
-        over: {row: Wanda}
+        best: true
         bound: at least
       - says: Accuracy falls only beyond 70% sparsity.
         open: the paper does not say how much of a fall counts
@@ -99,11 +99,11 @@ papers:
         note: They add 4.01 on CIFAR-100, against 1.14 to PORTA's own score, though they are nearly uniform.
       - says: The full method is the ablation's best, on average.
         of: {table: 7, row: "PORTA, allocation=PORTA", ratio: 0.6, column: Mean}
-        over: {row: "PORTA, allocation=ECoFLaP"}
+        best: true
         bound: at least
       - says: The full method is the ablation's best on ImageNet.
         of: {table: 7, row: "PORTA, allocation=PORTA", ratio: 0.6, column: ImageNet}
-        over: {row: "PORTA, allocation=ECoFLaP"}
+        best: true
         bound: at least
       - says: Wanda's score at ECoFLaP's ratios is ECoFLaP, so the two tables should agree on it.
         of: {table: 7, row: "Wanda, allocation=ECoFLaP", ratio: 0.6, column: CIFAR-100}
@@ -208,6 +208,24 @@ papers:
         of: {table: 6, row: "CoMP, collaborative", ratio: 0.62, column: Average score}
         over: {row: "PDrop, fine-tuned"}
         stated: "4.03"
+      - says: On Flickr30k, MADTP's ratio 0.7 leaves 30% of BLIP's FLOPs.
+        of: {table: 4, part: blip-flickr, row: "MADTP, token", ratio: 0.7, column: GFLOPs}
+        measure: value
+        stated: "46"
+        arithmetic: true
+        note: That would be 46 of the 153.2 that UPop reports; the paper gives no dense count.
+      - says: On COCO captions, it leaves 30%.
+        of: {table: 5, part: captions, row: "MADTP, token", ratio: 0.7, column: GFLOPs}
+        measure: value
+        stated: "20"
+        arithmetic: true
+        note: That would be 20 of UPop's 65.7.
+      - says: On VQAv2, it leaves 30%.
+        of: {table: 5, part: vqa, row: "MADTP, token", ratio: 0.7, column: GFLOPs}
+        measure: value
+        stated: "56"
+        arithmetic: true
+        note: That would be 56 of UPop's 186.1.
       - says: LLaVA's ratio 0.46 leaves 54% of the dense model's FLOPs.
         of: {table: 6, row: "CoMP, collaborative", ratio: 0.46, column: TFLOPs}
         over: {row: Dense, ratio: 0}

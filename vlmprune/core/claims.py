@@ -16,6 +16,9 @@ class Spot(Strict):
     ratio: float | None = None
     column: str | dict[str, int] = ""  # or several, with their weights in a mean
 
+    def beside(self, other: "Spot") -> "Spot":
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
 
 class Series(Strict):
     series: str
@@ -26,6 +29,7 @@ class Statement(Strict):
     says: str
     of: Spot | None = None
     over: Spot | None = None
+    best: bool = False  # in place of `over`: the best other pruned row, in the paper or as measured
     figure: Literal["dispersion"] | Series | None = None  # in place of those two
     measure: Literal["difference", "percent", "quotient", "value", "spread"] = "difference"
     bound: Literal["exactly", "at least", "at most"] = "exactly"
@@ -38,7 +42,7 @@ class Statement(Strict):
     def spots(self) -> list[Spot]:
         if self.of is None or self.over is None:
             return [self.of] if self.of else []
-        return [self.of, self.of.model_copy(update=self.over.model_dump(exclude_unset=True))]
+        return [self.of, self.of.beside(self.over)]
 
 
 class Open(Strict):

@@ -20,7 +20,7 @@ def resource(*parts: str) -> Path:
 def checkout() -> Path:
     """The root of the checkout, whose results and tables `--update` rewrites."""
     if _PACKED.is_dir():
-        raise UserError("--update writes to a checkout's committed results. Install one with `pip install -e`.")
+        raise UserError("--update and --accept change a checkout's files. Install one with `pip install -e`.")
     return PACKAGE.parent
 
 

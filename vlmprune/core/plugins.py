@@ -14,6 +14,7 @@ from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.files import PACKAGE
 
 REFERENCE = re.compile(r"(?P<file>.+\.py)(:(?P<name>\w*))?", re.IGNORECASE)
+_PREFIX = "_vlmprune_"  # of the modules made from users' files
 _SOURCES: dict[str, str] = {}  # by module: a digest of a user's files as they were when they ran
 
 
@@ -47,7 +48,7 @@ def load_file(path: Path) -> ModuleType:
     path = path.resolve()
     files = sorted(_with_imports(path, path.parent, set()))
     source = digest_files(files)
-    name = f"_vlmprune_{digest(str(path), source)[:16]}"
+    name = _PREFIX + digest(str(path), source)[:16]
     if name not in _SOURCES:
         beside = set(map(str, files))
         for stale in [key for key, module in sys.modules.items() if _file_of(module) in beside and key != "__main__"]:
@@ -66,9 +67,19 @@ def is_foreign(thing: Any) -> bool:
 
 
 def foreign_source(thing: Any) -> str:
-    """A digest of the code behind a function or class from outside, or "" for one of ours."""
+    """A digest of a function or class from outside, or "" for one of ours.
+
+    Lambdas and closures share a `__name__`, so it covers the names that are bound to it, beside the code.
+    """
     if not is_foreign(thing):
         return ""
+    source, home = _code_behind(thing), thing.__module__
+    modules = [sys.modules[name] for name in _SOURCES if name in sys.modules]
+    names = {name for module in modules for name, value in vars(module).items() if value is thing}
+    return digest(source, "" if home.startswith(_PREFIX) else home, sorted(names))
+
+
+def _code_behind(thing: Any) -> str:
     if thing.__module__ not in _SOURCES:
         top = sys.modules[thing.__module__.partition(".")[0]]
         if folders := getattr(top, "__path__", None):

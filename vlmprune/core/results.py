@@ -14,7 +14,7 @@ SCHEMA = "v1"
 WEIGHTS = "weights"  # the task of the rows that count a tower's zeros
 SEARCH = "search"  # and of those that say what a staged search took
 PRUNING = "pruning"  # and of those with time and memory
-OPTIONAL = ("part", "device", "method_class", "source", "limit")  # a file has these only if it needs them
+OPTIONAL = ("part", "device", "limit")  # a file has these only if it needs them
 ITEMISED = ("outcomes", "credits")  # each is stored in a file of its own
 MethodClass = Literal["", "mask only", "weight update", "local gradients", "fine-tuned"]
 

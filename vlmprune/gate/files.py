@@ -1,7 +1,7 @@
 """Rows that break the schema, and generated files that the results no longer give."""
 
 import csv
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 from vlmprune.core.dispersion import read_dispersion
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import read_lines, read_text
-from vlmprune.core.outcomes import item_scores
 from vlmprune.core.points import read_points
 from vlmprune.core.recipe import CONTRIBUTED, builtin_recipes
 from vlmprune.core.records import read_rows
@@ -19,6 +18,7 @@ from vlmprune.core.schema import Strict, check
 from vlmprune.report.board import all_boards
 from vlmprune.report.build import README, with_headline, write_all
 from vlmprune.report.plot import without_drawing
+from vlmprune.report.standing import Cell, recomputed
 
 
 class ReportedRow(Strict):
@@ -40,7 +40,7 @@ def measured_files(root: Path) -> list[Path]:
 
 
 def broken_rows(root: Path) -> Iterator[str]:
-    measured, builtin = measured_files(root), builtin_recipes()
+    measured = measured_files(root)
     for path in sorted(root.glob("results/**/*.csv")):
         name = path.relative_to(root).as_posix()
         try:
@@ -48,14 +48,7 @@ def broken_rows(root: Path) -> Iterator[str]:
             if uneven := [number for number, row in enumerate(rows, start=1) if len(row) != len(header)]:
                 yield f"{name}: row {uneven[0]} does not have the header's {len(header)} columns"
             elif path in measured:
-                results = read_results(path)
-                repeats = Counter(row.key for row in results)
-                for number, row in enumerate(results, start=1):
-                    faults = [
-                        *_faults(row, path, root, row.method in builtin),
-                        *["it is repeated"] * (repeats[row.key] > 1),
-                    ]
-                    yield from (f"{name}: row {number} ({row.method}, {row.task}, {row.metric}): {f}" for f in faults)
+                yield from (f"{name}: {fault}" for fault in _broken_results(path, root))
             elif path.parent.name == "reported":
                 for number, entry in enumerate(read_rows(path), start=1):
                     check(ReportedRow, entry, f"{name}, row {number}")
@@ -65,21 +58,35 @@ def broken_rows(root: Path) -> Iterator[str]:
             yield str(error)
 
 
-def _faults(row: Result, path: Path, root: Path, builtin: bool) -> Iterator[str]:
-    if (row.profile, f"table{row.table}") != (path.parent.name, path.name.partition(".")[0]):
-        yield f"it belongs to Table {row.table}'s {row.profile} profile"
-    if not 0 <= row.ratio < 1 or not -1 < row.achieved <= 1 or row.n < 1 or row.ci_low > row.ci_high:
-        yield "its ratio, achieved share, count or interval is impossible"
-    file = row.source.rpartition(":")[0] or row.source
-    if not builtin and not (file.startswith(f"{CONTRIBUTED}/") and (root / file).is_file()):
-        yield f"its method is neither built in nor in {CONTRIBUTED}/"
-    items = item_scores(row)
-    if (
-        items is not None
-        and row.metric != "mean_per_class"
-        and abs(items.mean() - row.value) > 1e-4 + 1e-3 * row.value * bool(row.credits)
-    ):
-        yield f"its value is {row.value}, but its items give {items.mean():.4f}"
+def _broken_results(path: Path, root: Path) -> Iterator[str]:
+    rows, builtin = read_results(path), builtin_recipes()
+    repeats, cells = Counter(row.key for row in rows), defaultdict[object, Cell](dict)
+    itemised = {(row.task, row.metric) for row in rows if row.outcomes or row.credits}
+    for row in rows:
+        cells[row.cell][row.task, row.metric] = row
+    for number, row in enumerate(rows, start=1):
+        file, due = row.source.rpartition(":")[0] or row.source, recomputed(cells[row.cell], row.task, row.metric)
+        contributed = file.startswith(f"{CONTRIBUTED}/") and (root / file).is_file()
+        lacks_items = (row.task, row.metric) in itemised and not (row.outcomes or row.credits)
+        faults = {
+            "it is repeated": repeats[row.key] > 1,
+            f"it belongs to Table {row.table}'s {row.profile} profile": not _belongs(row, path),
+            "its ratio, achieved share, count or interval is impossible": not _is_possible(row),
+            f"its method is neither built in nor in {CONTRIBUTED}/": not contributed and row.method not in builtin,
+            "it lacks its items' outcomes": contributed and lacks_items,
+        }
+        if due is not None:  # credits are stored to three digits
+            slack = 1e-4 + 1e-3 * row.value * bool(row.credits)
+            faults[f"its value is {row.value}, but its items give {due:.4f}"] = abs(due - row.value) > slack
+        yield from (f"row {number} ({row.method}, {row.task}, {row.metric}): {f}" for f in faults if faults[f])
+
+
+def _belongs(row: Result, path: Path) -> bool:
+    return (row.profile, f"table{row.table}") == (path.parent.name, path.name.partition(".")[0])
+
+
+def _is_possible(row: Result) -> bool:
+    return 0 <= row.ratio < 1 and -1 < row.achieved <= 1 and row.n >= 1 and row.ci_low <= row.ci_high
 
 
 def stale_files(root: Path) -> Iterator[str]:

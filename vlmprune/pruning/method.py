@@ -148,7 +148,8 @@ class Job:
             states = [digest(states[0], self.training.fingerprint, self.training.steps, digest_source("eval", "api"))]
         for step in self.method.steps:
             budget = (self.budget.kind, self.budget.ratio)
-            states.append(digest(states[-1], step.describe(), step.code, budget))
+            named = [self.method.source] * step.foreign  # a recipe may hold functions that have no name of their own
+            states.append(digest(states[-1], step.describe(), step.code, budget, *named))
         return states
 
 

@@ -40,7 +40,8 @@ class Place:
     retention: float | None  # in percent of the dense model's score
     fidelity: float | None
     achieved: float
-    gmacs: float | None
+    gmacs: float | None  # on test items, where `achieved` is on the examples that the budget is met on
+    saved: float | None  # as a share of the dense model's
     seeds: int
     timing: Timing | None
     missed: str  # how it missed the budget
@@ -123,7 +124,8 @@ def _board(grid: Grid, dense: list[Entrant], pruned: list[Entrant], timings: Seq
     scores = {each: each.score(terms) for each in dense + pruned}
     pruned = sorted(pruned, key=lambda each: (-round(scores[each].value, 9), -(each.mean("fidelity") or 0)))
     ranks = {each: rank for rank, each in enumerate((e for e in pruned if budget.is_met(e.achieved)), start=1)}
-    whole = next((scores[each].value for each in dense if each.first.method == "dense"), None)
+    plain = next((each for each in dense if each.first.method == "dense"), None)
+    whole, cost = (scores[plain].value, plain.mean("gmacs")) if plain else (None, None)
     labels, places = _labels(dense + pruned), {}
     for each in [*dense, *ranks, *(each for each in pruned if each not in ranks)]:
         rivals = [other for other in ranks if other is not each and each in ranks]
@@ -138,7 +140,8 @@ def _board(grid: Grid, dense: list[Entrant], pruned: list[Entrant], timings: Seq
             retention=100 * scores[each].value / whole if whole else None,
             fidelity=each.mean("fidelity"),
             achieved=each.achieved,
-            gmacs=each.mean("gmacs"),
+            gmacs=(gmacs := each.mean("gmacs")),
+            saved=1 - gmacs / cost if gmacs and cost else None,
             seeds=len(each.seeds),
             timing=_timing(each.first, timings),
             missed="" if each in ranks or each in dense else budget.shortfall(each.achieved),
@@ -164,7 +167,8 @@ def _labels(every: Sequence[Entrant]) -> dict[Entrant, str]:
 
 
 def _timing(row: Result, timings: Sequence[Result]) -> Timing | None:
-    same = ("model_digest", "protocol", "method", "variant", "calib_n", "train_steps")
+    same: tuple[str, ...] = ("model_digest", "protocol", "method", "variant", "calib_n", "train_steps")
+    same += ("code_version",) * bool(row.source)  # a newcomer is edited between runs
     own = [each for each in timings if all(getattr(each, column) == getattr(row, column) for column in same)]
     own = [each for each in own if each.dtype == row.dtype or row.protocol == "published"]  # which scores in another
     own = [each for each in own if (each.budget_kind, each.ratio) == (row.budget_kind, row.ratio)] or own

@@ -58,12 +58,18 @@ class Evidence:
             self._found[key] = defaultdict(list)
             for each in entrants(self._rows(spot.table, grid)):
                 self._found[key][each.first.method, each.first.variant].append(each)
-        row = self.claims.same_rows.get(spot.row, spot.row)
+        variant = self.variant(spot.row, grid, reading)
+        return self._found[key][variant.method, describe(variant.settings)] if variant else []
+
+    def variant(self, row: str, grid: Grid, reading: str) -> Variant | None:
+        """The row of ours that stands for the paper's."""
         for variant in [Variant.plain("dense"), *grid.variants()]:
             theirs = ", ".join(filter(None, variant.reported or ())).replace(" (released)", "")
-            if theirs == row and not re.search(self.paper.readings[reading], variant.label):
-                return self._found[key][variant.method, describe(variant.settings)]
-        return []
+            if theirs == self.claims.same_rows.get(row, row) and not re.search(
+                self.paper.readings[reading], variant.label
+            ):
+                return variant
+        return None
 
     def _rows(self, table: int, grid: Grid) -> list[Result]:
         """Of the largest run that is this profile's own."""

@@ -60,6 +60,7 @@ def _cells(board: Board, place: Place, name_device: bool) -> dict[str, str]:
         "Retention": "" if place.retention is None else f"{place.retention:.1f}%",
         "Fidelity": "" if place.fidelity is None else f"{place.fidelity:.3f}",
         "Removed": f"{place.achieved:.1%}",
+        "On test items": "" if place.saved is None else f"{place.saved:z.1%}",
         "GMACs": "" if place.gmacs is None else f"{place.gmacs:.3g}",
         "Seeds": str(place.seeds) * (place.seeds > 1),
         "Seconds": f"{timing.seconds:,.0f}" + f" ({'; '.join(where)})" * bool(where)

@@ -16,9 +16,9 @@ from vlmprune.core.grid import Column, Grid
 from vlmprune.core.outcomes import Z, item_scores
 from vlmprune.core.results import Result
 
-MEANS = {
-    "mean_recall": [f"{way}@{depth}" for way in ("tr", "ir") for depth in (1, 5, 10)]
-}  # of these, which have items
+# A metric that is the mean of others, which have items.
+MEANS = {"mean_recall": [f"{way}@{depth}" for way in ("tr", "ir") for depth in (1, 5, 10)]}
+BY_GROUP = ("mean_per_class", "f1")  # means over classes or categories, which the outcomes do not name
 Cell = dict[tuple[str, str], Result]  # by task and metric
 Terms = dict[tuple[str, str], float]  # a score, as the weight of each task's metrics
 
@@ -153,19 +153,29 @@ def _radius(one: Entrant, other: Entrant, terms: Terms, task: str) -> tuple[floa
 
 def _items(entrant: Entrant, key: tuple[str, str]) -> NDArray[Any] | None:
     """What each item adds to the score, as a mean over the seeds."""
-    own = [_f1(cell, key[0]) if key[1] == "f1" else item_scores(cell[key]) for cell in entrant.seeds.values()]
+    own = [_own_items(cell, *key) for cell in entrant.seeds.values()]
     found = [each for each in own if each is not None]
     return np.mean(found, 0) if len(found) == len(own) else None
 
 
-def _f1(cell: Cell, task: str) -> NDArray[Any] | None:
-    """F1 is a ratio of sums, linearised here."""
-    said, right = item_scores(cell[task, "yes"]), item_scores(cell[task, "accuracy"])
+def recomputed(cell: Cell, task: str, metric: str) -> float | None:
+    """A row's value as its items give it, or those of the metrics that it is made of."""
+    parts = [_own_items(cell, task, part) for part in MEANS.get(metric, [metric])]
+    means = [float(part.mean()) for part in parts if part is not None]
+    return fmean(means) if len(means) == len(parts) and metric not in BY_GROUP else None
+
+
+def _own_items(cell: Cell, task: str, metric: str) -> NDArray[Any] | None:
+    """F1 is a ratio of sums, linearised here over all categories at once."""
+    if metric != "f1":
+        return item_scores(cell[task, metric]) if (task, metric) in cell else None
+    said, right = _own_items(cell, task, "yes"), _own_items(cell, task, "accuracy")
     if said is None or right is None:
         return None
     said, true = said / 100, said == right
     twice_hits, total = 2 * said * true, said + true
-    return 100 * (twice_hits - twice_hits.sum() / max(total.sum(), 1) * total) / max(total.mean(), 1e-9)
+    f1 = twice_hits.sum() / max(total.sum(), 1)
+    return 100 * (twice_hits - f1 * total) / max(total.mean(), 1e-9)
 
 
 def _design_effect(entrant: Entrant, key: tuple[str, str]) -> float:

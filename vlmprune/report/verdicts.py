@@ -1,7 +1,7 @@
 """A verdict on every claim: from the paper's own tables, at the paper's scale, and on the stand-in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -57,7 +57,8 @@ class Judge:
 
     def statement(self, statement: Statement) -> Verdict:
         claim = [f"{statement.says} {statement.note}".strip()]
-        return Verdict(claim, self._own(statement), self._scale(statement), self._direction(statement))
+        closest = min(self._forms(statement), key=lambda form: self._value(form) or 0)
+        return Verdict(claim, self._own(closest), self._scale(statement), self._direction(statement))
 
     def cells(self, table: int, grid: Grid) -> Iterator[Verdict]:
         """Bounds that a figure gives are statements."""
@@ -71,32 +72,55 @@ class Judge:
                 spot = Spot(table=table, part=grid.name, row=line.label, ratio=line.ratio, column=title)
                 own = Finding("sources agree") if len(set(values)) == 1 else Finding("sources differ", values[-1])
                 at_scale = self._scale(Statement(says="", of=spot, measure="value", stated=Decimal(values[0])))
-                ratio = line.ratio or max(each.ratio or 0 for each in lines)
-                rivals = [each for each in lines if each is not line and each.ratio == ratio and title in each.entries]
-                rival = max(rivals, key=lambda each: each.entries[title].value, default=None)
-                direction = {"": Finding(NOTHING)}
-                if rival and title not in COSTS and (gap := line.entries[title].value - rival.entries[title].value):
-                    over = Spot(row=rival.label, ratio=rival.ratio)
+                gaps = [(line.entries[title].value - value, over) for over, value in self._rivals(spot)]
+                gap, over = min(gaps, key=lambda each: each[0], default=(0, None))
+                direction, against = {"": Finding(NOTHING)}, ""
+                if over and gap and title not in COSTS:
                     direction = self._direction(Statement(says="", of=spot, over=over, stated=Decimal(gap)))
-                    against = f"{'above' if gap > 0 else 'below'} {rival.label}"
-                else:
-                    against = ""
+                    against = f"{'above' if gap > 0 else 'below'} {over.row}"
                 claim = [line.budget, line.label, title, values[0], against]
                 yield Verdict(claim, own if len(values) > 1 else Finding("one source"), at_scale, direction)
 
-    def _own(self, statement: Statement) -> Finding:
+    def _rivals(self, spot: Spot) -> Iterator[tuple[Spot, float]]:
+        """The other pruned rows that one reading has beside it, with their values. For the dense row, the sparsest."""
+        lines = self.sheet(spot.table, spot.part).lines
+        ratio = spot.ratio or max(line.ratio or 0 for line in lines)
+        for over in (Spot(row=line.label, ratio=ratio) for line in lines if line.ratio == ratio):
+            value = self._printed(rival := spot.beside(over))
+            if value is not None and rival != spot and self._readings([spot, rival]):
+                yield over, value
+
+    def _readings(self, spots: Sequence[Spot]) -> list[str]:
+        """Those that have all these rows. A row that none of them has is left to count as not run."""
+        found = list(self.paper.readings)
+        for spot in spots:
+            grid = self.grid(spot.table, spot.part)
+            own = [each for each in self.paper.readings if self.stand_in.variant(spot.row, grid, each)]
+            found = [each for each in found if each in own or not own]
+        return found
+
+    def _forms(self, statement: Statement) -> list[Statement]:
+        if not (statement.best and statement.of):
+            return [statement]
+        return [statement.model_copy(update={"over": over}) for over, _ in self._rivals(statement.of)]
+
+    def _value(self, statement: Statement) -> float | None:
         values = [value for spot in statement.spots if (value := self._printed(spot)) is not None]
         if not values or len(values) < len(statement.spots):
-            return Finding("cannot be checked")
-        one, other, stated = values[0], values[-1], float(statement.stated)
+            return None
+        one, other = values[0], values[-1]
         measures = {
             "value": one,
             "difference": one - other,
             "percent": 100 * (one / other - 1),
             "quotient": one / other,
         }
-        value = measures[statement.measure]
-        rounding = 0.5 * 10 ** int(statement.stated.as_tuple().exponent) if stated else 0
+        return measures[statement.measure]
+
+    def _own(self, statement: Statement) -> Finding:
+        if (value := self._value(statement)) is None:
+            return Finding("cannot be checked")
+        rounding = 0.5 * 10 ** int(statement.stated.as_tuple().exponent) if statement.stated else 0
         slack = rounding + CUT_OFF * (statement.measure in ("value", "difference") and statement.bound == "exactly")
         return Finding("follows" if _is_met(statement, value, slack) else "does not follow", f"{value:.2f}")
 
@@ -120,7 +144,7 @@ class Judge:
             else:
                 met = _is_met(statement, found.value, self._tolerance(statement, found))
                 findings[reading] = Finding("reproduced" if met else "differs", measured)
-        return findings
+        return self._filled(findings)
 
     def _tolerance(self, statement: Statement, found: Estimate) -> float:
         column, size = statement.spots[0].column, abs(float(statement.stated))
@@ -157,11 +181,18 @@ class Judge:
             low, high = (found.value - radius, found.value + radius) if single else (found.low, found.high)
             word = ("within noise", "holds", "reversed")[side * Estimate(0, low - line, high - line).sign]
             findings[reading] = Finding(word, f"{found.value:.2f}" if single else found.signed)
-        return findings
+        return self._filled(findings)
 
     def _measured(self, evidence: Evidence, statement: Statement) -> dict[str, Estimate | None]:
         grid = statement.of and self.grid(statement.of.table, statement.of.part)
-        return {reading: evidence.measure(statement, grid, reading) for reading in self.paper.readings}
+        found: dict[str, Estimate | None] = {}
+        for reading in self._readings(statement.spots):
+            measured = (evidence.measure(form, grid, reading) for form in self._forms(statement))
+            found[reading] = min(filter(None, measured), key=lambda each: each.value, default=None)
+        return found
+
+    def _filled(self, findings: Findings) -> Findings:
+        return {reading: findings.get(reading, Finding(NOTHING)) for reading in self.paper.readings}
 
 
 def _is_met(statement: Statement, value: float, slack: float) -> bool:
@@ -182,7 +213,10 @@ def verdicts_page(root: Path) -> str:
     for file, paper in claims.papers.items():
         judge = Judge(claims, paper, root)
         said = [judge.statement(statement) for statement in paper.statements]
-        pages += [f"## {paper.title}: statements", as_markdown((["Claim", *questions], [v.cells() for v in said]))]
+        pages.append(f"## {paper.title}: statements")
+        if swaps := ", ".join(f"{theirs:.0%} at {ours:.0%}" for theirs, ours in paper.stand_in_ratios.items()):
+            pages.append(f"The stand-ins have less slack, so the paper's sparsities are judged at lower ones: {swaps}.")
+        pages.append(as_markdown((["Claim", *questions], [v.cells() for v in said])))
         pages.append(f"## {paper.title}: cells")
         cells = []
         for table, grid in all_parts():

@@ -10,7 +10,7 @@ from vlmprune.core.files import make_folder, resource, write_text
 from vlmprune.core.grid import all_parts, find_grid
 from vlmprune.core.progress import say
 from vlmprune.core.recipe import CONTRIBUTED, source_of
-from vlmprune.core.results import KEY, Result, latest, read_results, results_file
+from vlmprune.core.results import KEY, Result, latest, merge_results, read_results, results_file
 from vlmprune.report import leaderboard
 from vlmprune.report.board import Board, all_boards, boards, known_timings
 from vlmprune.report.build import write_overview, write_table
@@ -53,15 +53,20 @@ def compare(
     work, (cells, tasks) = Work(plan, Path(out), update, bool(timed)), plan.load()
     bench = Bench(plan, tasks, work.cache)
     ours = [cell for cell in cells if cell.challenges]
-    work.measure(bench, [cells[0], *ours])  # the dense outputs are what fidelity is measured against
-    committed = _committed(plan, work.run.rows)
+    work.measure(bench, cells[:1], commit=False)  # the dense outputs are what fidelity is measured against
+    committed = _committed(plan, work.run.rows, update)
+    for path in [] if committed else work.results[1:]:
+        merge_results(path, work.run.rows)
+    work.measure(bench, ours)
     known = {cell.name: _rows_of(cell, bench, committed) for cell in cells[1:] if not cell.challenges}
     missing = [cell for cell in cells if known.get(cell.name) == []]
     if missing:
         say(f"No committed row has this model, data and budget for {len(missing)} baseline cells, so they run once.")
         work.measure(bench, missing)
     if timed or (timed is None and plan.options.split == "test"):
-        work.time(plan, [cell for cell in ours if timed or _wants_timing(cell, plan, Path(out))])
+        work.time(
+            plan, [cell for cell in ours if timed or _wants_timing(cell, plan, resource() if update else Path(out))]
+        )
     rows = latest(
         [*_submitted(plan, committed, cells), *(row for own in known.values() for row in own), *work.run.rows]
     )
@@ -97,16 +102,17 @@ def plan_comparison(
     return plan
 
 
-def _committed(plan: Plan, fresh: Sequence[Result]) -> list[Result]:
+def _committed(plan: Plan, dense: Sequence[Result], update: bool) -> list[Result]:
     """Those on this board, provided that the dense model scores here as it did there."""
-    dense = [row for row in fresh if row.method == "dense"]
     rows = read_results(results_file(resource(), plan.options.label, plan.table))
     rows = [row for row in rows if row.board == dense[0].board]
-    committed = [row for row in rows if row.method == "dense"]
-    if compare_rows(plan.grid, dense, committed, with_paper=False).differing:
-        say("Note: the dense model scores otherwise here than in the committed rows, so those are not used.")
-        return []
-    return rows
+    if not compare_rows(plan.grid, dense, [row for row in rows if row.method == "dense"], with_paper=False).differing:
+        return rows
+    fault = "dense model scores otherwise here than in the committed rows"
+    if update:
+        raise UserError(f"The {fault}, so no row from here can join them. `vlmprune check` may show why.")
+    say(f"Note: the {fault}, so those are not used.")
+    return []
 
 
 def _rows_of(cell: Cell, bench: Bench, rows: Sequence[Result]) -> list[Result]:

@@ -98,7 +98,11 @@ def _try(job: Job, task: Task, folder: Path) -> str:
 
     model, again = (load_model(job.checkpoint, job.runtime) for _ in range(2))
     pruned = Pruner(model, Cache(None), sweep=True).run(job)
-    if job.method.removes and not job.budget.is_met(pruned.achieved):
+    rounding = 0.0  # a row's count may be rounded down, which shows in rows as short as these
+    if job.budget.kind == "sparsity":
+        rounding = sum(len(layer.weight) for layer in model.layers) / sum(pruned.sizes.values())
+    met = job.budget.is_met(pruned.achieved) or 0 < job.budget.ratio - pruned.achieved <= rounding
+    if job.method.removes and not met:
         raise UserError(f"It misses its budget: {job.budget.shortfall(pruned.achieved)}.")
     first = outputs(model)
     Pruner(again, Cache(None)).run(job)

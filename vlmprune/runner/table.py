@@ -67,11 +67,11 @@ class Work:
             read_results(path)  # a damaged file is reported now, not after the first cell
         self.run, self.cache = TableRun(files=self.results[:]), Cache(out / "cache")
 
-    def measure(self, bench: Bench, cells: Sequence[Cell]) -> None:
+    def measure(self, bench: Bench, cells: Sequence[Cell], commit: bool = True) -> None:
         measure = partial(time_cell, bench.plan) if bench.plan.grid.kind == "timing" else bench.measure
         for rows in self._each(bench.plan, cells, measure):
             self.run.rows += rows
-            for path in self.results:
+            for path in self.results[: None if commit else 1]:
                 merge_results(path, rows)
 
     def time(self, plan: Plan, cells: Sequence[Cell]) -> None:
