@@ -45,9 +45,9 @@ def scienceqa_hub(folder, split="test", rows=4241):
     return path
 
 
-def nlvr2(folder, split="dev", sets=2):
+def nlvr2(folder, split="dev", sets=2, first=0):
     """The official layout. A set has two pairs of images, and two sentences about each pair. Returns the entries."""
-    images, entries = pictures(), []
+    images, entries = pictures()[first:], []
     for number in range(sets):
         place = folder / (f"images/train/{number}" if split == "train" else split)
         place.mkdir(parents=True, exist_ok=True)
@@ -99,8 +99,8 @@ def write(path, content):
 def official_layouts(root, count=8):
     """All that CoMP's tables read, with `count` images a split where the real ones have thousands."""
     numbers = range(count)
-    for split in ("train", "dev", "test1"):
-        nlvr2(root / "nlvr2", split, sets=count // 4)
+    for index, split in enumerate(("train", "dev", "test1")):
+        nlvr2(root / "nlvr2", split, sets=count // 4, first=index * count)
     for name, file in ("coco", "coco_karpathy_{}.json"), ("flickr30k", "flickr30k_{}.json"):
         for first, split in zip((0, 100, 200), ("train", "val", "test"), strict=True):
             files = [write(root / name / f"{first + n}.jpg", first + n).name for n in numbers]
@@ -112,7 +112,7 @@ def official_layouts(root, count=8):
         write(root / "vqav2" / f"v2_OpenEnded_mscoco_{split}_questions.json", {"questions": questions})
         write(root / "vqav2" / f"v2_mscoco_{split}_annotations.json", {"annotations": notes})
         for n in numbers:
-            write(root / "vqav2" / split / f"COCO_{split}_{n:012}.jpg", n + len(split))
+            write(root / "vqav2" / split / f"COCO_{split}_{n:012}.jpg", n + 100 * len(split))
     turns = [{"from": "human", "value": "<image>\nWhat is it?"}, {"from": "gpt", "value": "A cat."}]
     talks = [{"id": n, "image": f"coco/{n}.jpg", "conversations": turns} for n in numbers]
     write(root / "llava-instruct" / "llava_v1_5_mix665k.json", talks)

@@ -147,6 +147,12 @@ def test_a_saved_model_never_runs_code_by_itself(command, tmp_path):
 PACKAGE = """
 from vlmprune.eval.zeroshot import ZeroShot
 from vlmprune.models.transformers_clip import Clip
+from transformers import AutoConfig, CLIPConfig
+
+class Config(CLIPConfig):
+    model_type = "lab_clip"
+
+AutoConfig.register("lab_clip", Config, exist_ok=True)
 
 class Family(Clip):
     def __init__(self, checkpoint, device):

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from test_report import changed
+from test_report import changed, committed
 
 from vlmprune.core.files import resource
 from vlmprune.core.recipe import builtin_recipes
-from vlmprune.core.results import merge_results, read_results
+from vlmprune.core.results import merge_results
 from vlmprune.gate import ledger
 from vlmprune.gate.files import broken_rows
 from vlmprune.gate.pins import Group, drift, read_pins
@@ -73,11 +73,12 @@ def test_a_row_that_breaks_the_schema_is_named(copy, old, new, fault):
 def test_a_submitted_score_needs_its_items(copy):
     Path("contributed").mkdir()
     Path("contributed/mine.py").touch()
-    wanda = [row for row in read_results(Path(TABLE)) if row.method == "wanda"]
-    merge_results(Path(TABLE), mine := changed(wanda, method="Mine", source="contributed/mine.py:Mine"))
+    path, wanda = Path("results/v1/small/table1.csv"), [row for row in committed("small") if row.method == "wanda"]
+    merge_results(path, wanda)
+    merge_results(path, mine := changed(wanda, method="Mine", source="contributed/mine.py:Mine"))
     assert not list(broken_rows(copy))
-    merge_results(Path(TABLE), changed([row for row in mine if row.metric == "top1"][:1], value=99, outcomes=""))
-    merge_results(Path(TABLE), changed([row for row in mine if row.metric == "mean_recall"], value=12))
+    merge_results(path, changed([row for row in mine if row.metric == "top1"][:1], value=99, outcomes=""))
+    merge_results(path, changed([row for row in mine if row.metric == "mean_recall"][:1], value=12))
     lacking, derived = broken_rows(copy)
     assert "lacks its items" in lacking and "mean_recall): its value is 12" in derived
 

@@ -28,8 +28,8 @@ def without_path(value: object) -> object:
     return Path(value).name if isinstance(value, str) and REFERENCE.fullmatch(value) else value
 
 
-def load_reference(text: str, folder: Path) -> tuple[str, Any]:
-    """The name and object of `file.py:Name`, relative to the folder."""
+def load_reference(text: str, folder: Path) -> Any:
+    """The object `file.py:Name`, relative to the folder."""
     match = REFERENCE.fullmatch(text)
     assert match is not None
     module = load_file(folder / Path(match["file"]).expanduser())
@@ -38,7 +38,7 @@ def load_reference(text: str, folder: Path) -> tuple[str, Any]:
         if match["name"]:
             raise unknown(f"name in {match['file']}", match["name"], own)
         raise UserError(f"Name the method in that file too, as in {match['file']}:{own[-1] if own else 'Mine'}.")
-    return match["name"], getattr(module, match["name"])
+    return getattr(module, match["name"])
 
 
 def load_file(path: Path) -> ModuleType:

@@ -67,18 +67,20 @@ def find_recipe(method: str | Path) -> tuple[str, Recipe]:
     builtin, text, path = builtin_recipes(), str(method), Path(method).expanduser()
     if text.lower() in builtin:
         return text.lower(), read_yaml(Recipe, builtin[text.lower()])
-    if REFERENCE.fullmatch(text):
-        name, thing = load_reference(text, Path())
-    elif path.suffix.lower() in (".yaml", ".yml"):
-        name, written = path.stem, read_yaml(Recipe, path)
+    reference, is_file = REFERENCE.fullmatch(text), path.suffix.lower() in (".yaml", ".yml")
+    name = (reference["name"] or "") if reference else path.stem if is_file else text
+    if name.lower() in builtin and path.resolve() != builtin[name.lower()]:
+        raise UserError(f"{method} has a built-in method's name, so its results would pass for that one's. Rename it.")
+    if reference:
+        thing = load_reference(text, Path())
+    elif is_file:
+        written = read_yaml(Recipe, path)
         thing = written.model_copy(update={"steps": _with_code(written.steps, path.parent)})
     elif text in installed("methods"):
-        name, thing = text, installed("methods")[text].load()
+        thing = installed("methods")[text].load()
     else:
         known = unknown("method", method, [*builtin, *installed("methods")])
         raise UserError(f"{known} Or give a .yaml recipe, or file.py:Name.")
-    if name.lower() in builtin and path.resolve() != builtin[name.lower()]:
-        raise UserError(f"{method} has a built-in method's name, so its results would pass for that one's. Rename it.")
     return name, thing if isinstance(thing, Recipe) else _around(thing, text)
 
 
@@ -113,4 +115,4 @@ def _with_code(value: Any, folder: Path) -> Any:
         return {key: _with_code(each, folder) for key, each in value.items()}
     if isinstance(value, list):
         return [_with_code(each, folder) for each in value]
-    return load_reference(value, folder)[1] if isinstance(value, str) and REFERENCE.fullmatch(value) else value
+    return load_reference(value, folder) if isinstance(value, str) and REFERENCE.fullmatch(value) else value

@@ -30,6 +30,7 @@ class Evidence:
     root: Path
     profile: str
     _found: dict[tuple[int, str], dict[tuple[str, str], list[Entrant]]] = field(default_factory=dict)
+    _variants: dict[str, list[Variant]] = field(default_factory=dict)
 
     def measure(self, statement: Statement, grid: Grid | None, reading: str) -> Estimate | None:
         """The statement's quantity, if it has been measured. It has no interval if `low` is `high`."""
@@ -63,11 +64,12 @@ class Evidence:
 
     def variant(self, row: str, grid: Grid, reading: str) -> Variant | None:
         """The row of ours that stands for the paper's."""
-        for variant in [Variant.plain("dense"), *grid.variants()]:
+        if grid.title not in self._variants:
+            self._variants[grid.title] = [Variant.plain("dense"), *grid.variants()]
+        row = self.claims.same_rows.get(row, row)
+        for variant in self._variants[grid.title]:
             theirs = ", ".join(filter(None, variant.reported or ())).replace(" (released)", "")
-            if theirs == self.claims.same_rows.get(row, row) and not re.search(
-                self.paper.readings[reading], variant.label
-            ):
+            if theirs == row and not re.search(self.paper.readings[reading], variant.label):
                 return variant
         return None
 
