@@ -30,9 +30,11 @@ class Witness:
         )
         return "weight update" if self._others() != self.others or any(each.any() for each in moved) else "mask only"
 
-    def _others(self) -> list[float]:
+    def _others(self) -> list[int]:
+        """A checksum of the bits of each other parameter."""
         copied = {layer.weight.data_ptr() for layer in self.dense}
-        return [float(each.norm()) for each in self.model.model.parameters() if each.data_ptr() not in copied]
+        others = (each.data for each in self.model.model.parameters() if each.data_ptr() not in copied)
+        return [int(each.float().view(torch.int32).sum()) for each in others]
 
 
 def _graph_nodes() -> int:

@@ -49,7 +49,7 @@ def measure_comp(plan: Plan, out: Path, roots: list[Path]) -> list[Path]:
     files = [points_file(root, plan.options.profile) for root in roots]
     for path in files:
         make_folder(path.parent)
-    (_, cell), tasks = plan.load()
+    (_, cell), tasks = plan.load(reported=False)
     bench, pairs = Bench(plan, tasks, Cache(out / "cache")), cell.job.calibration
     model = bench.pruner().model
     assert isinstance(model, Encoders) and pairs is not None

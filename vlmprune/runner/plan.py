@@ -122,11 +122,16 @@ class Plan:
                 )
             self.lessons = {split: Dataset.named(name, split) for split, name in self.profile.lessons.items()}
 
-    def load(self) -> tuple[list[Cell], dict[str, Task]]:
-        """Read and check the data: the cells with their calibration pairs, and the tasks."""
+    def load(self, reported: bool = True) -> tuple[list[Cell], dict[str, Task]]:
+        """Read and check the data: the cells with their calibration pairs, and the tasks.
+
+        If their scores are `reported`, no cell gets any of the tasks' images.
+        """
         whole = self.profile.whole_datasets
         tasks = {name: self.task(name, dataset.load(self.root, whole)) for name, dataset in self.datasets.items()}
-        secret = {image for task in tasks.values() for image in task.images if self.options.split == "test"}
+        secret = {
+            image for task in tasks.values() for image in task.images if reported and self.options.split == "test"
+        }
         pools = {name: dataset.load(self.root, whole) for name, dataset in self.pools.items()}
         pairs = {each: self.draw(pools[each.source], each) for each in self.draws}
         for each, drawn in pairs.items():  # a pool may be large, so it is searched only if a draw shows the need
