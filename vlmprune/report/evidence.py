@@ -51,7 +51,10 @@ class Evidence:
         if statement.measure == "difference":
             return gap
         scale, shift = (100, 0) if statement.measure == "percent" else (1, 1)
-        return Estimate(*(shift + scale * each / base for each in (gap.value, gap.low, gap.high))) if base else None
+        if not base:
+            return None
+        value, low, high = (shift + scale * each / base for each in (gap.value, gap.low, gap.high))
+        return Estimate(value, low, high)
 
     def _entrants(self, spot: Spot, grid: Grid, reading: str) -> list[Entrant]:
         """Ours for the paper's row, at any budget."""
@@ -127,5 +130,6 @@ def _spread(found: Sequence[Entrant], terms: Terms) -> Estimate | None:
     sizes = defaultdict(list)
     for each in found:
         sizes[each.first.calib_n].append(each)
-    worst, *others = sorted(max(sizes.values(), key=len), key=lambda each: each.score(terms).value)
+    sources = max(sizes.values(), key=len)
+    worst, *others = sorted(sources, key=lambda each: each.score(terms).value)
     return difference(others[-1], worst, terms) if others else None

@@ -184,7 +184,7 @@ class Judge:
         return self._filled(findings)
 
     def _measured(self, evidence: Evidence, statement: Statement) -> dict[str, Estimate | None]:
-        grid = statement.of and self.grid(statement.of.table, statement.of.part)
+        grid = self.grid(statement.of.table, statement.of.part) if statement.of else None
         found: dict[str, Estimate | None] = {}
         for reading in self._readings(statement.spots):
             measured = (evidence.measure(form, grid, reading) for form in self._forms(statement))
