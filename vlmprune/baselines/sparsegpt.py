@@ -37,12 +37,19 @@ def solve(
     for start in range(0, len(w), block_size):
         end = min(start + block_size, len(w))
         errors = torch.empty_like(w[start:end])
-        for j in range(start, end):
-            if j % run == 0:
-                part = slice(j, j + run)
-                gone = removed(score(w[part].T, statistics.columns(part)), budget, "layer+1").T.contiguous()
-            errors[j - start] = w[j] * gone[j % run] / u[j, j]
-            w[j].masked_fill_(gone[j % run], 0)
-            w[j + 1 : end].addmm_(u[j, j + 1 : end, None], errors[j - start, None], alpha=-1)
+        for first in range(start, end, run):
+            part = slice(first, first + run)
+            w[part].addmm_(u[start:first, part].T, errors[: first - start], alpha=-1)
+            gone = removed(score(w[part].T, statistics.columns(part)), budget, "layer+1").T.contiguous()
+            _remove(w[part], gone, u[part, part], errors[first - start :][:run])
         w[end:].addmm_(u[start:end, end:].T, errors, alpha=-1)
     return w.T.contiguous() if update else weight.masked_fill(w.T == 0, 0)
+
+
+def _remove(w: Tensor, gone: Tensor, u: Tensor, errors: Tensor) -> None:
+    """In place, for a run of columns: w_j −= Σ_{i<j} U_ij e_i, and then e_j = w_j / U_jj where a weight goes."""
+    shares = gone / u.diagonal()[:, None]
+    for j, (column, share, error) in enumerate(zip(w, shares, errors, strict=True)):
+        column.addmv_(errors[:j].T, u[:j, j], alpha=-1)
+        torch.mul(column, share, out=error)
+    w.masked_fill_(gone, 0)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +27,7 @@ def removed(scores: Tensor, budget: Budget, ranking: Ranking) -> Tensor:
             return _lowest(scores, math.floor(ratio * columns))
         case "layer" | "layer+1":
             count = min(math.floor(ratio * size) + (ranking == "layer+1"), size)
-            return scores <= scores.flatten().kthvalue(count).values if count else _lowest(scores, 0)
+            return scores <= _kth_lowest(scores.reshape(1, -1), count) if count else _lowest(scores, 0)
         case "layer-exact":
             return _lowest(scores.reshape(1, -1), round(ratio * size)).view(scores.shape)
         case "row-exact":
@@ -42,9 +43,16 @@ def _lowest(scores: Tensor, count: int) -> Tensor:
     """The `count` lowest of each row; among equals, the lower column first. A selection, not a sort."""
     if count == 0:
         return torch.zeros_like(scores, dtype=torch.bool)
-    threshold = scores.kthvalue(count, dim=1, keepdim=True).values
+    threshold = _kth_lowest(scores, count)
     below, equal = scores < threshold, scores == threshold
     return below | (equal & (equal.cumsum(1, dtype=torch.int32) <= count - below.sum(1, keepdim=True)))
+
+
+def _kth_lowest(scores: Tensor, k: int) -> Tensor:
+    """Of each row, as a column. `torch.kthvalue` gives the same, but on a GPU it spreads no row over the chip."""
+    if scores.is_cpu and scores.dtype == torch.float32:  # NumPy selects with vector instructions, and PyTorch does not
+        return torch.from_numpy(np.partition(scores.numpy(force=True), k - 1)[:, k - 1 : k])
+    return scores.topk(k, largest=False, sorted=False).values.amax(1, keepdim=True)
 
 
 def kth_magnitude(weights: Sequence[Tensor], k: int) -> Tensor:

@@ -108,7 +108,8 @@ class OneShot:
         # Dense inputs cannot be had behind a pruned block, so there the blocks are restored all or not at all.
         if self.settings.inputs == "sequential" or all(context.cache.has("weights", each) for each in keys):
             while done < len(keys) and (stored := context.cache.get("weights", keys[done])):
-                self._install(context, context.blocks[done], stored)
+                _restore(context.blocks[done], stored)
+                context.notes += _notes(context.blocks[done], stored)
                 done += 1
         if done and done < len(keys) and self.settings.inputs == "dense":
             raise OSError("Weights left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
@@ -119,11 +120,16 @@ class OneShot:
         ]
         blocks = self._statistics(context, done)
         for index in track(range(done, len(keys)), "Pruning"):
-            pruned: Arrays = {}
+            outcome: Arrays = {}
             for layer, statistics in next(blocks).items():
-                pruned |= self._solve(solvers[index], layer, statistics, budgets[layer])
-            context.cache.put("weights", keys[index], pruned)
-            self._install(context, context.blocks[index], pruned)
+                weight = self._solve(solvers[index], layer, statistics, budgets[layer])
+                if statistics.damping != self.settings.damping:
+                    outcome[f"{layer.name}/damping"] = np.array([statistics.damping])
+                if context.cache.folder:
+                    outcome |= _packed(layer, weight)
+                layer.weight.copy_(weight).masked_fill_(weight == 0, 0)  # no negative zeros, as from the cache
+            context.cache.put("weights", keys[index], outcome)
+            context.notes += _notes(context.blocks[index], outcome)
 
     def _statistics(self, context: Context, start: int) -> Iterator[BlockStatistics]:
         gram, padded = "gram" in self._block_needs, self.settings.padding == "counted"
@@ -140,28 +146,34 @@ class OneShot:
                 statistics.damping = self.settings.damping
             yield block
 
-    def _solve(self, solver: Part, layer: Layer, statistics: Statistics, budget: Budget) -> Arrays:
-        """The layer's outcome: a bit per weight, the surviving values if they changed, and any raised damping."""
+    def _solve(self, solver: Part, layer: Layer, statistics: Statistics, budget: Budget) -> Tensor:
         lent = layer.weight.clone() if solver.foreign else layer.weight  # it may work in place
         weight = _shaped_like(lent, solver(lent, statistics, self._scores, budget), f"solver {solver.name}")
         if not weight.isfinite().all():
             raise UserError(f"Pruning {layer.name} gave weights that are not finite. Check the checkpoint.")
-        zeros = weight == 0
-        outcome = {f"{layer.name}/zeros": np.packbits(zeros.cpu().numpy())}
-        if not ((weight == layer.weight) | zeros).all():
-            outcome[f"{layer.name}/values"] = weight.cpu().numpy()
-        if statistics.damping != self.settings.damping:
-            outcome[f"{layer.name}/damping"] = np.array([statistics.damping])
-        return outcome
+        return weight
 
-    def _install(self, context: Context, block: Block, outcome: Arrays) -> None:
-        for layer in block.layers:
-            if (values := outcome.get(f"{layer.name}/values")) is not None:
-                layer.weight.copy_(torch.from_numpy(values))
-            zeros = torch.from_numpy(np.unpackbits(outcome[f"{layer.name}/zeros"], count=layer.weight.numel()))
-            layer.weight.masked_fill_(zeros.view(torch.bool).view(layer.weight.shape).to(layer.weight.device), 0)
-            if (damping := outcome.get(f"{layer.name}/damping")) is not None:
-                context.notes.append(f"damping raised to {damping[0]:g} at {layer.name}")
+
+def _packed(layer: Layer, weight: Tensor) -> Arrays:
+    """A bit per weight, and the surviving values if they changed."""
+    zeros = weight == 0
+    outcome = {f"{layer.name}/zeros": np.packbits(zeros.cpu().numpy())}
+    if not ((weight == layer.weight) | zeros).all():
+        outcome[f"{layer.name}/values"] = weight.cpu().numpy()
+    return outcome
+
+
+def _restore(block: Block, outcome: Arrays) -> None:
+    for layer in block.layers:
+        if (values := outcome.get(f"{layer.name}/values")) is not None:
+            layer.weight.copy_(torch.from_numpy(values))
+        zeros = torch.from_numpy(np.unpackbits(outcome[f"{layer.name}/zeros"], count=layer.weight.numel()))
+        layer.weight.masked_fill_(zeros.view(torch.bool).view(layer.weight.shape).to(layer.weight.device), 0)
+
+
+def _notes(block: Block, outcome: Arrays) -> list[str]:
+    raised = {layer.name: outcome.get(f"{layer.name}/damping") for layer in block.layers}
+    return [f"damping raised to {damping[0]:g} at {name}" for name, damping in raised.items() if damping is not None]
 
 
 def _shaped_like(weight: Tensor, result: object, maker: str) -> Tensor:
