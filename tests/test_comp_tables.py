@@ -22,7 +22,7 @@ from vlmprune.baselines import madtp
 from vlmprune.core.definitions import defined
 from vlmprune.core.files import resource
 from vlmprune.core.grid import find_grid, find_parts
-from vlmprune.core.points import read_points
+from vlmprune.core.points import Point
 from vlmprune.core.results import read_results
 from vlmprune.data.scenes import scenes
 from vlmprune.data.sources import Dataset
@@ -187,7 +187,7 @@ def test_the_figures_show_the_search_and_what_it_left(command, monkeypatch):
     monkeypatch.setattr(tiny_blip, "_config", lambda: config)
     status, _, error = command("figures", "--part=comp", "--model", tiny_blip.vqa("tiny"))
     assert status == 0, error
-    points = read_points(Path("runs/results/v1/demo/comp-figures.csv"))
+    points = Point.read(Path("runs/results/v1/demo/comp-figures.csv"))
 
     def values(figure, series=None):
         return [point.value for point in points if point.figure == figure and series in (None, point.series)]

@@ -14,7 +14,7 @@ from conftest import picture
 
 import vlmprune
 from vlmprune.core.definitions import defined
-from vlmprune.core.dispersion import read_dispersion
+from vlmprune.core.dispersion import Dispersion
 from vlmprune.core.files import resource
 from vlmprune.core.grid import describe, find_grid
 from vlmprune.core.registry import REGISTRY
@@ -150,7 +150,7 @@ def test_table_12_on_a_tiny_pretraining_file(command, benchmarks, tmp_path):
 def test_the_dispersion_figure_measures_the_layers_inputs(command, siglip):
     assert command("figures", "--model", siglip)[0] == 0
     assert command("figures", "--model", siglip)[0] == 0  # which replaces its own rows
-    rows = read_dispersion(Path("runs/results/v1/demo/dispersion.csv"))
+    rows = Dispersion.read(Path("runs/results/v1/demo/dispersion.csv"))
     assert len(rows) == 2 * 2 * 3 * 4  # statistics, towers, blocks, distinct inputs
     model, seen = vlmprune.load(siglip, device="cpu"), []
     model.model.vision_model.encoder.layers[1].mlp.fc2.register_forward_pre_hook(lambda _, args: seen.append(args[0]))

@@ -1,18 +1,14 @@
 """The measurements behind CoMP's figures."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from vlmprune.core.records import read_rows, write_rows
+from vlmprune.core.records import Measurement
 from vlmprune.core.results import SCHEMA
-from vlmprune.core.schema import Strict, check
 
 PHOTOGRAPH = "chelsea.png"  # of `photos`: the kept patches are shown over it
 
 
-class Point(Strict):
+class Point(Measurement):
     """One value of a figure's series. `at` counts layers, stages or patches from 0."""
 
     model: str
@@ -24,17 +20,10 @@ class Point(Strict):
     at: int
     value: float
 
+    @property
+    def run(self) -> tuple[str, ...]:
+        return (self.model,)
+
 
 def points_file(root: Path, profile: str) -> Path:
     return root / "results" / SCHEMA / profile / "comp-figures.csv"
-
-
-def read_points(path: Path) -> list[Point]:
-    return [check(Point, row, f"{path}, row {number}") for number, row in enumerate(read_rows(path), start=1)]
-
-
-def merge_points(path: Path, points: Sequence[Point]) -> None:
-    """Add one model's, in place of its earlier ones."""
-    with FileLock(path.with_suffix(".lock")):
-        others = [point for point in read_points(path) if point.model != points[0].model]
-        write_rows(path, list(Point.model_fields), [*others, *points])

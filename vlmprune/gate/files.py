@@ -7,10 +7,10 @@ from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from vlmprune.core.dispersion import read_dispersion
+from vlmprune.core.dispersion import Dispersion
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import read_lines, read_text
-from vlmprune.core.points import read_points
+from vlmprune.core.points import Point
 from vlmprune.core.recipe import CONTRIBUTED, builtin_recipes
 from vlmprune.core.records import read_rows
 from vlmprune.core.results import SCHEMA, Result, read_results
@@ -52,7 +52,7 @@ def broken_rows(root: Path) -> Iterator[str]:
             elif path.parent.name == "reported":
                 for number, entry in enumerate(read_rows(path), start=1):
                     check(ReportedRow, entry, f"{name}, row {number}")
-            elif reader := {"dispersion.csv": read_dispersion, "comp-figures.csv": read_points}.get(path.name):
+            elif reader := {"dispersion.csv": Dispersion.read, "comp-figures.csv": Point.read}.get(path.name):
                 reader(path)
         except UserError as error:
             yield str(error)

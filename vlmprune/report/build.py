@@ -5,11 +5,11 @@ from itertools import groupby
 from pathlib import Path
 
 from vlmprune.core.definitions import defined
-from vlmprune.core.dispersion import dispersion_file, read_dispersion
+from vlmprune.core.dispersion import Dispersion, dispersion_file
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder, read_text, resource, write_text
 from vlmprune.core.grid import DEV, Grid, find_grid, find_parts
-from vlmprune.core.points import points_file, read_points
+from vlmprune.core.points import Point, points_file
 from vlmprune.core.progress import say
 from vlmprune.core.results import read_results, results_file
 from vlmprune.report import comp_figures, dispersion, leaderboard
@@ -105,14 +105,14 @@ def write_figures(root: Path, folder: Path) -> list[Path]:
     """A page for each paper's figures, if they have been measured."""
     pages: dict[tuple[str, str], list[str]] = defaultdict(list)
     for profile in reversed(find_grid(1).profiles):
-        runs = groupby(read_dispersion(dispersion_file(root, profile)), key=lambda row: row.run)
+        runs = groupby(Dispersion.read(dispersion_file(root, profile)), key=lambda row: row.run)
         for number, rows in enumerate((list(rows) for _, rows in runs), start=1):
             name = f"dispersion-{profile}{f'-{number}' * (number > 1)}.png"
             draw(dispersion.plot, rows, make_folder(folder) / name)
             page = pages["dispersion.md", "Activation dispersion by modality"]
             page += [f"## Measured: {profile} profile\n", f"{escape_markdown(dispersion.caption(rows))}\n"]
             page += [f"![Activation dispersion]({name})\n", f"{dispersion.summary(rows)}\n"]
-        for number, (_, points) in enumerate(groupby(read_points(points_file(root, profile)), lambda p: p.model), 1):
+        for number, (_, points) in enumerate(groupby(Point.read(points_file(root, profile)), lambda p: p.model), 1):
             page = pages["comp-figures.md", "CoMP's figures"]
             page.append(f"## Measured: {profile} profile\n")
             page += comp_figures.section(list(points), profile + f"-{number}" * (number > 1), make_folder(folder))

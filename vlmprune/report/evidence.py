@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 from vlmprune.core.claims import Claims, Paper, Series, Spot, Statement
-from vlmprune.core.dispersion import dispersion_file, read_dispersion
+from vlmprune.core.dispersion import Dispersion, dispersion_file
 from vlmprune.core.files import resource
 from vlmprune.core.grid import Column, Grid, Variant, describe
-from vlmprune.core.points import points_file, read_points
+from vlmprune.core.points import Point, points_file
 from vlmprune.core.results import Result
 from vlmprune.report.board import known_rows
 from vlmprune.report.compare import is_as_published
@@ -114,11 +114,11 @@ class Evidence:
 
     def _figure(self, figure: str | Series) -> Estimate | None:
         if isinstance(figure, Series):
-            points = [p for root in (resource(), self.root) for p in read_points(points_file(root, self.profile))]
+            points = [p for root in (resource(), self.root) for p in Point.read(points_file(root, self.profile))]
             values = [p.value for p in points if (p.series, p.at) == (figure.series, figure.layer)]
         else:
-            rows = read_dispersion(dispersion_file(resource(), self.profile))
-            rows = read_dispersion(dispersion_file(self.root, self.profile)) or rows
+            rows = Dispersion.read(dispersion_file(resource(), self.profile))
+            rows = Dispersion.read(dispersion_file(self.root, self.profile)) or rows
             rows = [row for row in rows if row.run == rows[-1].run and row.statistic == "rms"]
             text, vision = ([channel_range(r) for r in rows if r.tower == tower] for tower in ("text", "vision"))
             values = [median(text) / median(vision)] if text and vision else []

@@ -12,7 +12,7 @@ from vlmprune.core.cache import Cache
 from vlmprune.core.errors import UserError
 from vlmprune.core.files import make_folder
 from vlmprune.core.grid import find_grid
-from vlmprune.core.points import PHOTOGRAPH, Point, merge_points, points_file
+from vlmprune.core.points import PHOTOGRAPH, Point, points_file
 from vlmprune.data.images import decode
 from vlmprune.data.sources import open_source
 from vlmprune.methods.comp.importance import count
@@ -70,7 +70,7 @@ def measure_comp(plan: Plan, out: Path, roots: list[Path]) -> list[Path]:
         for at, value in values.items()
     ]
     for path in files:
-        merge_points(path, points)
+        Point.merge(path, points)
     return files
 
 

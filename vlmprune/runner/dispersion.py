@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from vlmprune.core.cache import Cache
-from vlmprune.core.dispersion import Dispersion, dispersion_file, merge_dispersion, read_dispersion
+from vlmprune.core.dispersion import Dispersion, dispersion_file
 from vlmprune.core.files import make_folder
 from vlmprune.data.calibration import draw
 from vlmprune.models.loading import load_model
@@ -24,7 +24,7 @@ def measure_dispersion(plan: Plan, out: Path, roots: list[Path]) -> list[Path]:
     files = [dispersion_file(root, plan.options.profile) for root in roots]
     for path in files:
         make_folder(path.parent)
-        read_dispersion(path)
+        Dispersion.read(path)
     (wanted,) = plan.draws
     pool = plan.pools[wanted.source].load(plan.root, plan.profile.whole_datasets)
     pairs = draw(pool, wanted.samples, wanted.seed, plan.protocol)
@@ -58,5 +58,5 @@ def measure_dispersion(plan: Plan, out: Path, roots: list[Path]) -> list[Path]:
                         )
                     )
     for path in files:
-        merge_dispersion(path, rows)
+        Dispersion.merge(path, rows)
     return files
