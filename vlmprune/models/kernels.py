@@ -1,6 +1,7 @@
 """Float32 products on a CPU, through the faster of the two libraries that PyTorch ships.
 
 PyTorch gives them to MKL, which does not use AVX-512 on AMD's processors. oneDNN does, at the same precision.
+On Intel's, MKL is as fast, and needs no transposed copies for a backward pass.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +13,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in str(torch.cpu.get_capabilities().get("cpu_name"))
+)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
