@@ -36,13 +36,14 @@ assert isinstance(model, Chat)
 pair = draw(Source("photo", [replace(open_source("photos").items[0], captions=(QUESTION,))]), 1, 0, STANDARD)
 (image,), meter = pair.images(model.image_size), ChatMeter(model, pair)
 meter.start()
-named = [TokenPolicy.read(each, each) for each in REGISTRY["token policy"]]
+named = [TokenPolicy.read(each, each) for each in REGISTRY["token policy"] if each != "comp"]  # it drops as PDrop does
 policies = [ALL_TOKENS, *(search(meter, each, 0.5).nearest() for each in named if each.for_chat)]
 seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
 
 
 with torch.no_grad(), model.precision():
     sights = {}
+    model.see(model.pictures([image]))  # a first pass is slow
     for policy in policies:
         model.follow(policy)
         start = clock(model.device)

@@ -3,9 +3,10 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -58,11 +59,14 @@ class Subject:
         return bool(self.cache.remember("outputs", key, lambda: np.array([isinstance(self.model, Matcher)]))[0])
 
     def embed_images(self, items: Sequence[Item], digests: Sequence[str], view: View, title: str) -> Array:
-        def embed(part: slice) -> Arrays:
-            batches = self._pixels(items[part], digests[part], view).split(self.runtime.batch_size)
-            return {"value": _joined([self._able(DualEncoder).embed_pixels(batch) for batch in batches])}
+        def pixels(part: slice) -> torch.Tensor:
+            return self._pixels(items[part], digests[part], view)
 
-        return _values(self._in_chunks(embed, digests, self._parts(len(items)), view, f"{title}: images"))
+        def embed(chunk: torch.Tensor) -> Arrays:
+            model = self._able(DualEncoder)
+            return {"value": _joined([model.embed_pixels(batch) for batch in chunk.split(self.runtime.batch_size)])}
+
+        return _values(self._in_chunks(embed, digests, self._parts(len(items)), view, f"{title}: images", pixels))
 
     def embed_texts(self, texts: Sequence[str], title: str) -> Array:
         """Each distinct text is embedded once, among others of its length."""
@@ -166,17 +170,31 @@ class Subject:
         return digest(self.state, self.runtime.digest, digest_source("eval"), kind, names)
 
     def _in_chunks(
-        self, compute: Callable[[slice], Arrays], names: Sequence[object], parts: list[slice], kind: object, title: str
+        self,
+        compute: Callable[[Any], Arrays],
+        names: Sequence[object],
+        parts: list[slice],
+        kind: object,
+        title: str,
+        prepare: Callable[[slice], Any] = lambda part: part,
     ) -> list[Arrays]:
+        """`compute(prepare(part))` for each part that is not cached. The next one is prepared meanwhile."""
         keys = [self._key(kind, names[part]) for part in parts]
-        if not all(self.cache.has("outputs", key) for key in keys):
+        missing = [index for index, key in enumerate(keys) if not self.cache.has("outputs", key)]
+        if missing:
             self.model  # noqa: B018 (built before the bar starts, so that its estimate is right)
-        chunks = []
-        for key, part in track(zip(keys, parts, strict=True), title, len(parts)):
-            if (chunk := self.cache.get("outputs", key)) is None:
-                chunk = compute(part)
-                self.cache.put("outputs", key, chunk)
-            chunks.append(chunk)
+        chunks, following = [], dict(pairwise(missing))
+        with ThreadPoolExecutor(1) as pool:
+            coming: dict[int, Future[Any]] = {}
+            for index, key in track(enumerate(keys), title, len(parts)):
+                ready = coming.pop(index, None)
+                if (chunk := self.cache.get("outputs", key)) is None:
+                    prepared = ready.result() if ready else prepare(parts[index])
+                    if index in following:
+                        coming[following[index]] = pool.submit(prepare, parts[following[index]])
+                    chunk = compute(prepared)
+                    self.cache.put("outputs", key, chunk)
+                chunks.append(chunk)
         return chunks
 
 
