@@ -25,7 +25,11 @@ def readings(bench: Bench, cell: Cell) -> Readings:
         found["zeros"] = {
             layer.name: 1 - int(layer.weight.count_nonzero()) / layer.weight.numel() for layer in model.layers
         }
-        found["log norm"] = {layer.name: float(layer.weight.double().norm().log()) for layer in model.layers}
+        norms = {layer.name: float(layer.weight.double().norm().log()) for layer in model.layers}
+        # Later blocks may be calibrated on the pruned ones before them, where a near tie that falls otherwise spreads.
+        first = [layer.name for tower in model.towers.values() for layer in tower.blocks[0].layers]
+        found["first log norm"] = {name: norms.pop(name) for name in first}
+        found["log norm"] = norms
     else:
         account = pruned.costs["pruned"]
         towers = account.get("tokens_by_tower") or {"language": account["tokens_by_layer"]}
