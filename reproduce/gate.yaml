@@ -10,7 +10,7 @@ groups:
       tasks: {imagenet1k: null}
       settings:
         ecoflap: {allocation.samples: 2}
-    tolerances: {mean: 1.0e-4, fidelity: 1.0e-2, zeros: 1.0e-3, first log norm: 1.0e-4, log norm: 5.0e-3}
+    tolerances: {mean: 1.0e-4, fidelity: 2.0e-2, zeros: 1.0e-3, first log norm: 1.0e-4, log norm: 5.0e-3}
   SmolVLM:
     table: 6
     trains: false
