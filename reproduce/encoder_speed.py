@@ -17,10 +17,11 @@ import torch
 import vlmprune
 from vlmprune.api.calibrating import counted
 from vlmprune.data.sources import open_source
+from vlmprune.models.loading import clock
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.cost import EncoderMeter, Meter
 from vlmprune.pruning.tokens import search
-from vlmprune.runner.timing import clock, device_name
+from vlmprune.runner.timing import device_name
 
 MODELS = {"Salesforce/blip-vqa-base": "vqav2/demo", "google/siglip-base-patch16-224": "photos/calib"}
 BATCH, ROUNDS, STEPS = 8, 7, 2

@@ -27,10 +27,10 @@ from vlmprune.data.sources import open_source
 from vlmprune.eval.subject import Subject
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.dual import DualEncoder
-from vlmprune.models.loading import Runtime, load_model
+from vlmprune.models.loading import Runtime, clock, load_model
 from vlmprune.pruning.memory import plan_memory
 from vlmprune.pruning.method import Job, Method, Pruner
-from vlmprune.runner.timing import clock, device_name, watching
+from vlmprune.runner.timing import device_name, watching
 
 ONE_SHOT = ("magnitude", "wanda", "sparsegpt", "multiflow", "porta", "porta-released")
 TRAINED = ("upop", "madtp", "comp")

@@ -22,10 +22,11 @@ from vlmprune.data.sources import open_source
 from vlmprune.eval.vqa import INSTRUCTION
 from vlmprune.models.chat import Chat
 from vlmprune.models.decoding import greedy
+from vlmprune.models.loading import clock
 from vlmprune.models.tokens import ALL_TOKENS, TokenPolicy
 from vlmprune.pruning.cost import ChatMeter
 from vlmprune.pruning.tokens import search
-from vlmprune.runner.timing import clock, device_name
+from vlmprune.runner.timing import device_name
 
 ROUNDS, REPLY_TOKENS = 7, 8
 QUESTION = f"Is there a person in the image?{INSTRUCTION}"

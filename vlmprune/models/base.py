@@ -1,7 +1,7 @@
 """What the rest of the package may ask of a model. No code outside an adapter knows the family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +27,13 @@ class Layer:
     reader: nn.Module  # the module whose first argument is this matrix's input; q, k and v share one
     kind: Kind = "mlp"
     reads_context: bool = False  # its input is another tower's output, as for cross-attention's keys and values
+    bias: Tensor | None = None  # a view too
+
+
+def matrices(names: Sequence[str], weight: Tensor, bias: Tensor | None) -> Iterator[tuple[str, Tensor, Tensor | None]]:
+    """Each name's equal share of a module's rows: a fused q, k and v count as three matrices."""
+    biases = [None] * len(names) if bias is None else bias.data.chunk(len(names))
+    return zip(names, weight.data.chunk(len(names)), biases, strict=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +79,12 @@ class Feed:
     samples: int
     real: Tensor | None = None  # (samples, tokens), false at padding; None if every token counts
     real_context: Tensor | None = None  # the same for the tokens that cross-attention reads
+    visual: Tensor | None = None  # where a chat model's language tower reads an image, and predicts nothing
+
+    def counted(self, layer: Layer, x: Tensor) -> Tensor:
+        """Of a layer's input or output, a row for each token that counts."""
+        real = self.real_context if layer.reads_context else self.real
+        return x.flatten(0, -2) if real is None else x[real]
 
 
 class Adapter(ABC):
@@ -116,6 +129,10 @@ class Adapter(ABC):
     def batch_size(self, wanted: int, padded: bool = False) -> int:
         """How many pairs to calibrate on at once, where `wanted` plain images would fit."""
         return wanted
+
+    def vocabulary(self) -> Collection[str]:
+        """Its tokenizer's tokens, as that spells them."""
+        return ()
 
     def precision(self) -> AbstractContextManager[object]:
         return computing(self.device, self.dtype)

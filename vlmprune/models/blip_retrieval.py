@@ -103,6 +103,12 @@ class BlipRetrieval(Blip, Matcher):
     def _encode_images(self, pixels: Tensor) -> Tensor:
         return self.model.vision_proj(self._see_normalised(pixels)[:, 0])
 
+    def token_ids(self, texts: list[str]) -> Tensor:
+        return self._pad(self._ids([clean_caption(text, CAPTION_WORDS) for text in texts], None), TOKENS)[0]
+
+    def encode_ids(self, ids: Tensor) -> Tensor:
+        return self.model.text_proj(self._read(ids, ids != self.config.text_config.pad_token_id).states[:, 0])
+
     def _feed_texts(self, texts: list[str], padded: bool) -> Feed:
         ids, real = self._tokenize([clean_caption(text, CAPTION_WORDS) for text in texts], None, padded)
         return Feed(

@@ -41,7 +41,8 @@ class CalibratedChat(ChatBase):
                 again = prepare()
                 return self._read(ids, again, self._encode(again))
 
-            feeds["language"] = [Feed(read, len(ids), None if batch.padded else self._real(ids))]
+            visual = pad([torch.tensor(row) == self.config.image_token_id for row in ids]).to(self.device)
+            feeds["language"] = [Feed(read, len(ids), None if batch.padded else self._real(ids), visual=visual)]
         return feeds
 
     def losses(self, tower: str, batch: Batch) -> list[Feed]:

@@ -1,6 +1,7 @@
 """The CLIP text encoders of a diffusers pipeline. Its other components are copied, and diffusers is never imported."""
 
 import shutil
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -99,6 +100,9 @@ class TextEncoders(_WithoutLoss):
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
         return {name: feeds for encoder in self.encoders.values() for name, feeds in encoder.feeds(batch).items()}
+
+    def vocabulary(self) -> Collection[str]:
+        return {token for encoder in self.encoders.values() for token in encoder.vocabulary()}
 
     def save(self, folder: Path) -> None:
         """The encoders' weights are new. Every other file, their configurations included, is the original's."""

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from vlmprune.core.errors import UserError
 from vlmprune.models.base import Adapter, Batch, Feed
 
 
@@ -46,6 +47,13 @@ class DualEncoder(Adapter):
 
     def embed_texts(self, texts: list[str]) -> Tensor:
         return self._embed("text", self._feed_texts(texts, padded=False))
+
+    def token_ids(self, texts: list[str]) -> Tensor:
+        """At the text tower's full length, for `encode_ids`."""
+        raise UserError(f"{self.checkpoint.name} has no text tower that reads token ids alone, which ONNX needs.")
+
+    def encode_ids(self, ids: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:
         feeds = {"vision": [self._feed_images(torch.stack([self.resize(image) for image in batch.images]))]}

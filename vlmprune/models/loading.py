@@ -1,5 +1,6 @@
 """Putting a checkpoint on a device."""
 
+import time
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -45,6 +46,12 @@ class Runtime:
         return digest(
             self.device.type, self.dtype, self.batch_size, library_versions(), digest_source("models", "data")
         )
+
+
+def clock(device: torch.device) -> float:
+    """Seconds, once the device has done what it was given."""
+    torch.get_device_module(device).synchronize(device)
+    return time.perf_counter()
 
 
 @cache

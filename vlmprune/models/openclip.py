@@ -3,7 +3,9 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Collection
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from torch import Tensor, nn
 from vlmprune.core.errors import UserError
 from vlmprune.core.hub import SMALL_FILES, download
 from vlmprune.core.progress import without_warnings
-from vlmprune.models.base import Block, Feed, Layer, Tower
+from vlmprune.models.base import Block, Feed, Kind, Layer, Tower, matrices
 from vlmprune.models.checkpoint import OPEN_CLIP_CONFIG, Checkpoint
 from vlmprune.models.dual import DualEncoder
 from vlmprune.models.weights import restore_dtypes, stored_dtypes
@@ -26,6 +28,7 @@ from vlmprune.models.weights import restore_dtypes, stored_dtypes
 # The fused q, k and v, then the other matrices of a block.
 NATIVE = ("attn.in_proj_weight", ("attn.out_proj", "mlp.c_fc", "mlp.c_proj"))
 TIMM = ("attn.qkv.weight", ("attn.proj", "mlp.fc1", "mlp.fc2"))
+KINDS: dict[str, Kind] = {"attn": "attention", "mlp": "mlp"}
 
 
 class OpenClip(DualEncoder):
@@ -91,18 +94,24 @@ class OpenClip(DualEncoder):
         fused, others = names
         blocks = []
         for index, block in enumerate(self.model.get_submodule(prefix)):
-            thirds = zip("qkv", block.get_parameter(fused).data.chunk(3), strict=True)
-            matrices = [(f"attn.{letter}", weight, block.attn) for letter, weight in thirds]
-            matrices += [(name, block.get_submodule(name).weight.data, block.get_submodule(name)) for name in others]
+            stacked = block.get_parameter(fused), attrgetter(fused.replace("weight", "bias"))(block)
             layers = [
-                Layer(f"{prefix}.{index}.{name}", weight, reader, "mlp" if name.startswith("mlp") else "attention")
-                for name, weight, reader in matrices
+                Layer(f"{prefix}.{index}.attn.{letter}", weight, block.attn, "attention", bias=bias)
+                for letter, weight, bias in matrices("qkv", *stacked)
             ]
+            for name in others:
+                module, kind = block.get_submodule(name), KINDS[name.partition(".")[0]]
+                ((_, weight, bias),) = matrices([name], module.weight, module.bias)
+                layers.append(Layer(f"{prefix}.{index}.{name}", weight, module, kind, bias=bias))
             blocks.append(Block(block, layers))
         return blocks
 
     def resize(self, image: Image.Image) -> Tensor:
         return self.transform(image).mul(255).round().to(torch.uint8)
+
+    def vocabulary(self) -> Collection[str]:
+        own = isinstance(self.tokenizer, open_clip.SimpleTokenizer)
+        return self.tokenizer.encoder if own else self.tokenizer.tokenizer.get_vocab()
 
     def save(self, folder: Path) -> None:
         restore_dtypes(self.model, self.stored)
@@ -117,9 +126,15 @@ class OpenClip(DualEncoder):
     def _encode_images(self, pixels: Tensor) -> Tensor:
         return self.model.encode_image(pixels)
 
+    def token_ids(self, texts: list[str]) -> Tensor:
+        return self.tokenizer(texts).to(self.device)
+
+    def encode_ids(self, ids: Tensor) -> Tensor:
+        return self.model.encode_text(ids)
+
     def _feed_texts(self, texts: list[str], padded: bool) -> Feed:
         """Padding is left out where it cannot matter: under causal attention, after the token that is pooled."""
-        ids = self.tokenizer(texts).to(self.device)
+        ids = self.token_ids(texts)
         causal = self.text.attn_mask is not None and getattr(self.text, "cls_emb", None) is None
         if padded or not causal or self.text_pool != "argmax":
             return Feed(partial(self.model.encode_text, ids), len(texts))

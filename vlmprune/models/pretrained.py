@@ -1,6 +1,6 @@
 """What all models from transformers have in common: loading, naming their matrices, and saving."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import without_warnings
-from vlmprune.models.base import Adapter, Block, Kind, Layer
+from vlmprune.models.base import Adapter, Block, Kind, Layer, matrices
 from vlmprune.models.checkpoint import Checkpoint
 from vlmprune.models.structure import Sublayer
 from vlmprune.models.weights import restore_dtypes, stored_dtypes
@@ -47,14 +47,13 @@ def find_blocks(model: nn.Module, prefix: str, groups: Sequence[Linears]) -> lis
         layers = []
         for group in groups:
             reader = block.get_submodule(group.names[0])
-            weights = {name: block.get_parameter(f"{name}.weight").data for name in group.names}
-            if group.fused:
-                ((name, weight),) = weights.items()
-                weights = {name.removesuffix("qkv") + x: third for x, third in zip("qkv", weight.chunk(3), strict=True)}
-            layers += [
-                Layer(f"{prefix}.{index}.{name}", weight, reader, group.kind, group.reads_context)
-                for name, weight in weights.items()
-            ]
+            for name in group.names:
+                module: Any = block.get_submodule(name)
+                names = [name.removesuffix("qkv") + x for x in "qkv"] if group.fused else [name]
+                layers += [
+                    Layer(f"{prefix}.{index}.{own}", weight, reader, group.kind, group.reads_context, bias)
+                    for own, weight, bias in matrices(names, module.weight, module.bias)
+                ]
         blocks.append(Block(block, layers))
     return blocks
 
@@ -84,6 +83,9 @@ class Pretrained(Adapter):
         restore_dtypes(self.model, self.stored)
         self.model.save_pretrained(folder)
         self.processor.save_pretrained(folder)
+
+    def vocabulary(self) -> Collection[str]:
+        return self.processor.tokenizer.get_vocab()
 
     def _model_class(self) -> Any:
         return getattr(transformers, self.architecture)

@@ -69,6 +69,12 @@ class _Transformers(Encoders, DualEncoder):
         hidden = self.model.vision_model.embeddings(self._shown(pixels), interpolate_pos_encoding=self.policy.area < 1)
         return self._encode_patches(hidden, pixels)
 
+    def token_ids(self, texts: list[str]) -> Tensor:
+        return self._tokenize(texts, "max_length").input_ids
+
+    def encode_ids(self, ids: Tensor) -> Tensor:
+        return self._encode_texts(ids)
+
     def _encode_texts(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
         if self.policy.thins:
             return self._thin_texts(self.model.text_model.embeddings(ids), ids)
@@ -131,6 +137,9 @@ class Siglip(_Transformers):
         return text.head(text.final_layer_norm(self._thin("text", Flow(hidden.roll(1, 1))).hidden[:, 0]))
 
     def _feed_texts(self, texts: list[str], padded: bool) -> Feed:
-        """SigLIP was trained on lower case; it attends to its padding and pools from it, so that always counts."""
-        tokens = self._tokenize([text.lower() for text in texts], "max_length")
-        return Feed(partial(self._encode_texts, tokens.input_ids), len(texts))
+        """SigLIP attends to its padding and pools from it, so that always counts."""
+        return Feed(partial(self._encode_texts, self.token_ids(texts)), len(texts))
+
+    def token_ids(self, texts: list[str]) -> Tensor:
+        """It was trained on lower case."""
+        return super().token_ids([text.lower() for text in texts])

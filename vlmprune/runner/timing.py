@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict
@@ -14,7 +13,7 @@ import torch
 
 from vlmprune.core.cache import Cache
 from vlmprune.core.results import PRUNING, Result
-from vlmprune.models.loading import load_model
+from vlmprune.models.loading import clock, load_model
 from vlmprune.pruning.method import Pruner
 from vlmprune.runner.cells import cell_rows, exactly
 from vlmprune.runner.options import TableOptions
@@ -53,12 +52,6 @@ def watching(device: torch.device) -> Iterator[dict[str, float]]:
         sampler.join()
     if device.type == "cuda":
         readings["gigabytes"] = torch.cuda.max_memory_allocated(device) / 1e9
-
-
-def clock(device: torch.device) -> float:
-    """Seconds, once the device has done what it was given."""
-    torch.get_device_module(device).synchronize(device)
-    return time.perf_counter()
 
 
 def device_name(device: torch.device) -> str:
