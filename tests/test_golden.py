@@ -62,9 +62,9 @@ class Stub(Adapter):
 
     image_size = 0
 
-    def __init__(self, towers, x, real=None):
+    def __init__(self, towers, x, real=None, visual=None):
         super().__init__(Checkpoint("golden", "stub", {}, Path()), torch.device("cpu"))
-        self.x, self.real, self.towers = x.float(), real, {}
+        self.x, self.real, self.visual, self.towers = x.float(), real, visual, {}
         for tower, modules in towers.items():
             blocks = [
                 Block(m, [Layer(f"{tower}.{i}.{n}", fc.weight.data, fc) for n, fc in m.named_children()])
@@ -80,7 +80,8 @@ class Stub(Adapter):
             return hidden
 
         real = {"text": self.real[batch.texts]} if self.real is not None and not batch.padded else {}
-        return {tower: [Feed(partial(run, tower), len(batch.texts), real.get(tower))] for tower in self.towers}
+        visual = None if self.visual is None else self.visual[batch.texts]
+        return {t: [Feed(partial(run, t), len(batch.texts), real.get(t), visual=visual)] for t in self.towers}
 
     losses = save = None
 
@@ -95,9 +96,9 @@ def single(g):
     return context_of(Stub({"vision": [Independent(g["weight"], g["x"])]}, g["x"]))
 
 
-def stack(g):
+def stack(g, visual=None):
     blocks = [Residual(g[f"stack.{i}.fc1.weight"], g[f"stack.{i}.fc2.weight"]) for i in range(3)]
-    return context_of(Stub({"stack": blocks}, g["stack.x"]))
+    return context_of(Stub({"stack": blocks}, g["stack.x"], visual=visual))
 
 
 def six(g):
@@ -235,3 +236,21 @@ def test_ecoflap_allocation(case):
         np.bincount(g["group"], g["scores"]), sizes, g["sparsity"].item(), g["max_sparsity"].item()
     )
     assert np.array(ratios)[g["group"]] == pytest.approx(g["ratio"], abs=1e-5 if case == "full_size" else 3e-3)
+
+
+@pytest.mark.parametrize("case", ["s50", "s60", "nm2_4"])
+def test_alps(case):
+    """Its path is chaotic, so rounding can move a few weights."""
+    g, theirs = golden("wanda"), golden("later")[f"alps.{case}.weight"]
+    ours = prune(single(g), "alps", BUDGETS[case])["vision.0"]
+    assert ((ours == 0) == (theirs == 0)).double().mean() > 0.97
+    errors = [float((g["x"].float() @ (weight - g["weight"]).T).square().sum()) for weight in (ours, theirs)]
+    assert errors[0] == pytest.approx(errors[1], rel=0.02)
+
+
+@pytest.mark.parametrize(("method", "settings"), [("owl", {"allocation.m": 3}), ("atv", {"sample.alpha": 2})])
+def test_owl_and_atv(method, settings):
+    inputs, outputs = golden("wanda"), golden("later")
+    for name, weight in prune(stack(inputs, outputs["atv.visual"]), method, Budget(0.6), settings).items():
+        assert torch.equal(weight != 0, outputs[f"{name.replace('stack', method)}.keep"])
+        assert method == "owl" or not torch.equal(weight != 0, inputs[f"{name}.s60.keep"])

@@ -48,7 +48,7 @@ class Recipe(Strict):
 
 
 def _trains(step: Mapping[str, Any]) -> bool:
-    return step.get("kind", "one-shot") not in ("one-shot", "tokens")
+    return step.get("kind", "one-shot") not in ("one-shot", "tokens", "tether")
 
 
 def spell_out(part: object) -> dict[str, Any]:

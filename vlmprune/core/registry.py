@@ -14,6 +14,7 @@ REGISTRY = {
         "upop": "vlmprune.baselines.upop:UPop",
         "madtp": "vlmprune.baselines.madtp:Madtp",
         "comp": "vlmprune.methods.comp.step:Comp",
+        "tether": "vlmprune.methods.tether.step:Tether",
     },
     "token policy": {
         "fastv": "vlmprune.baselines.fastv:FastV",
@@ -37,6 +38,7 @@ REGISTRY = {
         "uniform": "vlmprune.pruning.parts:uniform",
         "ecoflap": "vlmprune.baselines.ecoflap:allocate",
         "multiflow": "vlmprune.baselines.multiflow:allocate",
+        "owl": "vlmprune.baselines.owl:allocate",
         "porta": "vlmprune.methods.porta:allocate",
         "porta-covariance": "vlmprune.methods.porta:allocate_in_full",
         "porta-released": "vlmprune.methods.porta_released:allocate",
@@ -44,7 +46,9 @@ REGISTRY = {
     "solver": {
         "mask": "vlmprune.pruning.parts:mask",
         "sparsegpt": "vlmprune.baselines.sparsegpt:solve",
+        "alps": "vlmprune.baselines.alps:solve",
     },
+    "sample": {"atv": "vlmprune.baselines.atv:sample"},
     "model family": {
         "clip": "vlmprune.models.transformers_clip:Clip",
         "siglip": "vlmprune.models.transformers_clip:Siglip",

@@ -15,7 +15,7 @@ from vlmprune.models.base import Adapter, Batch, Block, Layer, Tower
 from vlmprune.pruning.cost import Meter
 from vlmprune.pruning.statistics import Statistics
 from vlmprune.pruning.training.data import Training
-from vlmprune.pruning.walk import BlockStatistics, Feeds, walk
+from vlmprune.pruning.walk import BlockStatistics, Choose, Feeds, walk
 
 
 @dataclass
@@ -65,13 +65,19 @@ class Context:
         return Batch(list(pairs.images(self.model.image_size)), pairs.texts, padded, pairs.apart)
 
     def walk(
-        self, *, sequential: bool, gram: bool = False, padded: bool = False, start: int = 0
+        self,
+        *,
+        sequential: bool,
+        gram: bool = False,
+        padded: bool = False,
+        start: int = 0,
+        choose: Choose | None = None,
     ) -> Iterator[BlockStatistics]:
         """The statistics of each block in turn; see `vlmprune.pruning.walk`."""
         if padded not in self._feeds:
             batches = self.pairs.batches(self.model.batch_size(self.batch_size, padded))
             self._feeds[padded] = [self.model.feeds(self.batch(pairs, padded)) for pairs in batches]
-        blocks = walk(self.towers, self._feeds[padded], sequential=sequential, gram=gram, start=start)
+        blocks = walk(self.towers, self._feeds[padded], sequential=sequential, gram=gram, start=start, choose=choose)
         for _ in self.blocks[start:]:
             with self.model.precision():  # around the passes only: scores and solvers stay in float32
                 statistics = next(blocks)

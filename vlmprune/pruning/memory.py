@@ -55,6 +55,10 @@ def plan_memory(job: Job, shapes: Adapter, samples: int) -> float:
             if "gram" in job.method.needs(job.budget):
                 # Gram matrices and factors of this block and the last, and the temporaries of one factorisation.
                 solver += 4 * sum(n * n for n in inputs) + 5 * max(inputs) ** 2
+            if job.takes_gradients:  # as tether does at its defaults
+                hidden_states *= 3 * 6  # three views of a pair: dense, pruned, and the dense block's four activations
+                activations += len(tower.blocks) * job.runtime.batch_size * tower.tokens * min(inputs)
+                solver += sum(len(each.weight) ** 2 for each in tower.layers if len(each.weight) <= min(inputs))
             peak = max(peak, hidden_states + activations + solver)
     weights = sum(parameter.numel() for parameter in shapes.model.parameters())
     peak = max([peak, *(_training(shapes, each, job.runtime.batch_size, weights) for each in job.method.schedules)])

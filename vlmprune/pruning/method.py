@@ -104,6 +104,10 @@ class Job:
         """If so, `calibration` holds the examples on which they are counted."""
         return "prompts" in self.method.needs(self.budget)
 
+    @property
+    def takes_gradients(self) -> bool:
+        return "gradients" in self.method.needs(self.budget)
+
     def select(self, model: Adapter) -> list[Tower]:
         """The towers to prune, in the order in which they run, each with only the layers to prune."""
         towers = [tower.only(self.kinds) for name, tower in model.towers.items() if name in self.towers]
@@ -188,8 +192,11 @@ class Pruner:
 
     def __init__(self, model: Adapter, cache: Cache, sweep: bool = False) -> None:
         self.model, self.cache, self.sweep = model, cache, sweep
-        self.spent = False  # after training, or code from outside, the model cannot be trusted to be dense again
+        self.spent = (
+            False  # after training, slicing, or code from outside, the model cannot be trusted to be dense again
+        )
         self._dense: dict[Layer, torch.Tensor] = {}
+        self._biases: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with a copy of its dense values
         self._shared: Context | None = None  # what the last job prepared from its calibration pairs
 
     @torch.no_grad()
@@ -215,15 +222,20 @@ class Pruner:
         if job.method.removes and not job.budget.is_met(pruned.achieved):  # steps refuse what they can foresee
             pruned.notes.append(job.budget.shortfall(pruned.achieved))
         found = "fine-tuned" if job.method.trains else witness.method_class() if witness else ""
+        if witness and job.takes_gradients:  # none is seen where the cache answers
+            found = "local gradients"
         return replace(pruned, method_class=found)
 
     def _start_afresh(self, job: Job) -> None:
         assert not self.spent
-        self.spent = job.method.trains or job.method.foreign
+        self.spent = job.method.trains or job.method.foreign or (job.counts_macs and job.takes_gradients)
         for layer, weight in self._dense.items():
             layer.weight.copy_(weight)
+        for bias, values in self._biases:
+            bias.copy_(values)
         if job.method.steps and not job.counts_macs and not self._dense:
             self._dense = {layer: layer.weight.to("cpu", copy=True) for layer in self.model.layers}
+            self._biases = [(layer.bias, layer.bias.clone()) for layer in self.model.layers if layer.bias is not None]
         if isinstance(self.model, Learner):
             self.model.follow(ALL_TOKENS)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from vlmprune.models.base import Adapter, Block, Layer
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.parts import Need, Part
 from vlmprune.pruning.statistics import MAX_DAMPING, Statistics
+from vlmprune.pruning.stored import packed, restore
 from vlmprune.pruning.walk import BlockStatistics
 
 
@@ -26,6 +26,7 @@ class Settings(Strict):
     score: Any
     allocation: Any = None
     solver: Any = None
+    sample: Any = None  # which calibration tokens count; all, if none is given
     tower_solvers: dict[str, Any] = {}  # by FAMILY/TOWER, where a method's authors treat one differently
     inputs: Literal["sequential", "dense"] = "sequential"
     padding: Literal["left out", "counted"] = "left out"
@@ -37,6 +38,10 @@ class OneShot:
         self.settings = check(Settings, entry, where)
         self.parts = {k: Part.read(k, getattr(self.settings, k), where) for k in ("score", "allocation", "solver")}
         self.score, self.allocation, self.solver = self.parts.values()
+        if self.settings.sample is not None:
+            if self.settings.inputs == "dense":
+                raise UserError(f"{where}: 'sample' needs sequential inputs.")
+            self.parts["sample"] = Part.read("sample", self.settings.sample, where)
         self.tower_solvers = {k: Part.read("solver", entry, where) for k, entry in self.settings.tower_solvers.items()}
 
     def describe(self) -> dict[str, Any]:
@@ -63,15 +68,7 @@ class OneShot:
         return {part.need for part in (self.score, self.solver, *self.tower_solvers.values())}
 
     def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None:
-        """Refuse a budget that these shapes cannot take."""
-        if budget.flops:
-            raise UserError("This method zeroes weights, which removes no FLOPs. Give --sparsity or --pattern.")
-        for layer in layers:
-            if budget.pattern and layer.weight.shape[1] % budget.pattern[1]:
-                raise UserError(
-                    f"The pattern {budget} does not fit {layer.name}: its {layer.weight.shape[1]} inputs are not a "
-                    f"multiple of {budget.pattern[1]}. Choose another pattern, or --sparsity."
-                )
+        check_zeroing(layers, budget)
 
     def apply(self, context: Context, budget: Budget) -> None:
         with context.model.all_tokens():
@@ -108,7 +105,7 @@ class OneShot:
         # Dense inputs cannot be had behind a pruned block, so there the blocks are restored all or not at all.
         if self.settings.inputs == "sequential" or all(context.cache.has("weights", each) for each in keys):
             while done < len(keys) and (stored := context.cache.get("weights", keys[done])):
-                _restore(context.blocks[done], stored)
+                restore(context.blocks[done], stored)
                 context.notes += _notes(context.blocks[done], stored)
                 done += 1
         if done and done < len(keys) and self.settings.inputs == "dense":
@@ -126,7 +123,7 @@ class OneShot:
                 if statistics.damping != self.settings.damping:
                     outcome[f"{layer.name}/damping"] = np.array([statistics.damping])
                 if context.cache.folder:
-                    outcome |= _packed(layer, weight)
+                    outcome |= packed(layer, weight)
                 layer.weight.copy_(weight).masked_fill_(weight == 0, 0)  # no negative zeros, as from the cache
             context.cache.put("weights", keys[index], outcome)
             context.notes += _notes(context.blocks[index], outcome)
@@ -140,7 +137,9 @@ class OneShot:
         elif self.settings.inputs == "dense":
             blocks = context.dense(gram=gram, padded=padded)
         else:
-            blocks = context.walk(sequential=True, gram=gram, padded=padded, start=start)
+            blocks = context.walk(
+                sequential=True, gram=gram, padded=padded, start=start, choose=self.parts.get("sample")
+            )
         for block in blocks:
             for statistics in block.values():
                 statistics.damping = self.settings.damping
@@ -154,21 +153,16 @@ class OneShot:
         return weight
 
 
-def _packed(layer: Layer, weight: Tensor) -> Arrays:
-    """A bit per weight, and the surviving values if they changed."""
-    zeros = weight == 0
-    outcome = {f"{layer.name}/zeros": np.packbits(zeros.cpu().numpy())}
-    if not ((weight == layer.weight) | zeros).all():
-        outcome[f"{layer.name}/values"] = weight.cpu().numpy()
-    return outcome
-
-
-def _restore(block: Block, outcome: Arrays) -> None:
-    for layer in block.layers:
-        if (values := outcome.get(f"{layer.name}/values")) is not None:
-            layer.weight.copy_(torch.from_numpy(values))
-        zeros = torch.from_numpy(np.unpackbits(outcome[f"{layer.name}/zeros"], count=layer.weight.numel()))
-        layer.weight.masked_fill_(zeros.view(torch.bool).view(layer.weight.shape).to(layer.weight.device), 0)
+def check_zeroing(layers: list[Layer], budget: Budget) -> None:
+    """Refuse a budget that zeros in these layers cannot meet."""
+    if budget.flops:
+        raise UserError("This method zeroes weights, which removes no FLOPs. Give --sparsity or --pattern.")
+    for layer in layers:
+        if budget.pattern and layer.weight.shape[1] % budget.pattern[1]:
+            raise UserError(
+                f"The pattern {budget} does not fit {layer.name}: its {layer.weight.shape[1]} inputs are not a "
+                f"multiple of {budget.pattern[1]}. Choose another pattern, or --sparsity."
+            )
 
 
 def _notes(block: Block, outcome: Arrays) -> list[str]:

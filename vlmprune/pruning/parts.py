@@ -30,12 +30,13 @@ from vlmprune.pruning.masks import Ranking, removed
 from vlmprune.pruning.statistics import Statistics
 
 Score = Callable[[Tensor, Statistics], Tensor]
-Need = Literal["weights", "moments", "gram", "loss", "prompts", "training"]
+Need = Literal["weights", "moments", "gram", "loss", "gradients", "prompts", "training"]
 DEFAULTS = {"allocation": "uniform", "solver": "mask"}
 ARGUMENTS = {
     "score": ("weight", "statistics"),
     "allocation": ("context", "sparsity"),
     "solver": ("weight", "statistics", "score", "budget"),
+    "sample": ("streams",),
 }
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,6 +1,7 @@
 """What calibration learns about the input of a layer, always in float32."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +11,34 @@ from vlmprune.models.kernels import linear
 
 GRAM_TILE = 256
 MAX_DAMPING = 10
+
+
+def add_upper_gram(total: Tensor, x: Tensor) -> None:
+    """Add xᵀx on and above the diagonal, which is half of the work."""
+    channels = x.T.contiguous()
+    for start in range(0, len(channels), GRAM_TILE):
+        rows = slice(start, start + GRAM_TILE)
+        total[rows, start:] += linear(channels[rows], channels[start:])
+
+
+def mirrored(upper: Tensor) -> Tensor:
+    return upper.triu() + upper.triu(1).T
+
+
+class Spectrum(NamedTuple):
+    """A positive definite matrix as S M S, where S is diagonal and M = Q Λ Qᵀ has ones on its diagonal."""
+
+    scale: Tensor
+    matrix: Tensor
+    eigenvalues: Tensor
+    vectors: Tensor
+
+    @classmethod
+    def of(cls, matrix: Tensor) -> "Spectrum":
+        scale = matrix.diagonal().sqrt()
+        unit = matrix / scale / scale[:, None]
+        eigenvalues, vectors = torch.linalg.eigh(unit)
+        return cls(scale, unit, eigenvalues.clamp_min(1e-6), vectors.contiguous())
 
 
 @dataclass
@@ -23,6 +52,7 @@ class Statistics:
     upper_gram: Tensor | None = None  # Σ_t x_t x_tᵀ, right only on and above the diagonal
     damping: float = 0.01  # rises if the Hessian cannot be factorised
     _factor: Tensor | None = field(default=None, repr=False)
+    _spectrum: "Spectrum | None" = field(default=None, repr=False)
 
     @classmethod
     def empty(cls, weight: Tensor, gram: bool = False) -> "Statistics":
@@ -41,10 +71,7 @@ class Statistics:
         self.samples += samples
         self.tokens += len(x)
         if self.upper_gram is not None:
-            channels = x.T.contiguous()
-            for start in range(0, len(channels), GRAM_TILE):
-                rows = slice(start, start + GRAM_TILE)
-                self.upper_gram[rows, start:] += linear(channels[rows], channels[start:])
+            add_upper_gram(self.upper_gram, x)
 
     @property
     def variance(self) -> Tensor:
@@ -59,7 +86,7 @@ class Statistics:
     def hessian(self) -> Tensor:
         """H = (2/n) Σ_t x_t x_tᵀ."""
         assert self.upper_gram is not None, "mark the score or solver with @needs('gram')"
-        return (self.upper_gram.triu() + self.upper_gram.triu(1).T).mul_(2 / self.samples)
+        return mirrored(self.upper_gram).mul_(2 / self.samples)
 
     @property
     def covariance(self) -> Tensor:
@@ -74,10 +101,20 @@ class Statistics:
             self._factor = self._factorise()
         return self._factor
 
+    @property
+    def spectrum(self) -> "Spectrum":
+        """Of H + damping, and shared likewise."""
+        if self._spectrum is None:
+            hessian = self.hessian
+            hessian.diagonal().add_(self.damping * (float(hessian.diagonal().mean()) or 1))
+            self._spectrum = Spectrum.of(hessian)
+        return self._spectrum
+
     def columns(self, part: slice) -> "Statistics":
         """The statistics of a run of channels."""
         gram, factor = (None if matrix is None else matrix[part, part] for matrix in (self.upper_gram, self._factor))
-        return replace(self, mean=self.mean[part], spread=self.spread[part], upper_gram=gram, _factor=factor)
+        mean, spread = self.mean[part], self.spread[part]
+        return replace(self, mean=mean, spread=spread, upper_gram=gram, _factor=factor, _spectrum=None)
 
     def _factorise(self) -> Tensor:
         """Cholesky in reverse channel order gives H = RRᵀ with R upper, so U = R⁻¹ and H⁻¹ is never formed."""

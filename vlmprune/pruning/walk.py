@@ -16,7 +16,7 @@ BlockStatistics = dict[Layer, Statistics]
 Feeds = Mapping[str, Sequence[Feed]]  # of one batch, by tower
 
 
-class _Enough(Exception):
+class Enough(Exception):
     """Ends a forward pass that has gone as far as it is needed."""
 
 
@@ -38,7 +38,7 @@ class Stream:
     def __init__(self, tower: Tower, feed: Feed) -> None:
         self.tower, self.feed, self.position = tower, feed, 0
         self.arguments: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
-        with standing_in(tower.blocks, self._record), suppress(_Enough):
+        with standing_in(tower.blocks, self._record), suppress(Enough):
             feed.run()
 
     def peek(self) -> Tensor:
@@ -65,12 +65,21 @@ class Stream:
         self.hidden = hidden
         self.arguments.append((args, kwargs))
         if len(self.arguments) == len(self.tower.blocks):
-            raise _Enough
+            raise Enough
         return hidden
 
 
+Choose = Callable[[Sequence[Stream]], list[Feed]]  # their feeds, with only the tokens to count at this block as real
+
+
 def walk(
-    towers: Sequence[Tower], batches: Sequence[Feeds], *, sequential: bool, gram: bool, start: int = 0
+    towers: Sequence[Tower],
+    batches: Sequence[Feeds],
+    *,
+    sequential: bool,
+    gram: bool,
+    start: int = 0,
+    choose: Choose | None = None,
 ) -> Iterator[BlockStatistics]:
     """Yield the input statistics of each block from the `start`-th on. The caller may prune a block before going on.
 
@@ -82,14 +91,15 @@ def walk(
         if start < len(tower.blocks):
             upstream = [finished[name] for name in tower.after if name in finished]
             started = [
-                _start(tower, feeds[tower.name], earlier) for feeds, *earlier in zip(batches, *upstream, strict=True)
+                start_streams(tower, own[tower.name], earlier) for own, *earlier in zip(batches, *upstream, strict=True)
             ]
             streams = [stream for each in started for stream in each]
             is_read = any(tower.name in other.after for other in towers)
             for index, block in enumerate(tower.blocks):
                 goes_on = is_read or block is not tower.blocks[-1]
                 if index >= start:
-                    yield _observe(block, streams, gram, advance=goes_on and not sequential)
+                    feeds = choose(streams) if choose else [stream.feed for stream in streams]
+                    yield _observe(block, streams, feeds, gram, advance=goes_on and not sequential)
                 if goes_on and (sequential or index < start):
                     for stream in streams:
                         stream.advance()
@@ -98,30 +108,37 @@ def walk(
         start -= len(tower.blocks)
 
 
-def _start(tower: Tower, feeds: Sequence[Feed], earlier: Iterable[Stream]) -> list[Stream]:
-    with ExitStack() as stack:
-        for stream in earlier:
-            stack.enter_context(stream.replayed())
+def start_streams(tower: Tower, feeds: Sequence[Feed], earlier: Iterable[Stream]) -> list[Stream]:
+    with replaying(earlier):
         return [Stream(tower, feed) for feed in feeds]
 
 
-def _observe(block: Block, streams: Sequence[Stream], gram: bool, advance: bool) -> BlockStatistics:
+@contextmanager
+def replaying(streams: Iterable[Stream]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for stream in streams:
+            stack.enter_context(stream.replayed())
+        yield
+
+
+def _observe(
+    block: Block, streams: Sequence[Stream], feeds: Sequence[Feed], gram: bool, advance: bool
+) -> BlockStatistics:
     """One pass over the block. Unless its output is wanted, the pass ends at the last matrix's input."""
     readers = {layer.reader: layer for layer in block.layers}
     shared = {reader: Statistics.empty(layer.weight, gram) for reader, layer in readers.items()}
 
     def take(feed: Feed, waiting: set[nn.Module], reader: nn.Module, args: tuple[Tensor, ...]) -> None:
-        real = feed.real_context if readers[reader].reads_context else feed.real
-        x = args[0].flatten(0, -2) if real is None else args[0][real]
+        x = feed.counted(readers[reader], args[0])
         with torch.autocast(x.device.type, enabled=False):
             shared[reader].add(x, feed.samples)
         waiting.discard(reader)
         if not waiting and not advance:
-            raise _Enough
+            raise Enough
 
-    for stream in streams:
-        hook = partial(take, stream.feed, set(shared))
-        with ExitStack() as hooks, suppress(_Enough):
+    for stream, feed in zip(streams, feeds, strict=True):
+        hook = partial(take, feed, set(shared))
+        with ExitStack() as hooks, suppress(Enough):
             for reader in shared:
                 hooks.enter_context(reader.register_forward_pre_hook(hook))
             if advance:
