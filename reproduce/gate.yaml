@@ -1,6 +1,26 @@
 # The cells that `vlmprune check` recomputes. Each method runs in the first group that can take it.
 # Tolerances are absolute. docs/gate.md says how they were set.
 groups:
+  SigLIP's attention:  # their eigenvectors of the wide MLPs would take minutes
+    table: 1
+    trains: false
+    methods: [alps, tether]
+    limit: 4
+    changes:
+      samples: 4
+      layers: [attention]
+      tasks: {imagenet1k: null}
+      settings:
+        alps: {solver.iterations: 6}
+        tether: {images: 1, texts: 1, iterations: 4}
+    tolerances: {mean: 1.0e-4, fidelity: 2.0e-2, zeros: 1.0e-3, first log norm: 1.0e-4, log norm: 5.0e-3}
+  SmolVLM's attention:  # elsewhere it is Wanda
+    table: 2
+    trains: false
+    methods: [atv]
+    limit: 2
+    changes: {samples: 1, layers: [attention]}
+    tolerances: {mean: 1.0e-3, fidelity: 2.0e-2, zeros: 1.0e-3, first log norm: 1.0e-4, log norm: 5.0e-3}
   SigLIP:
     table: 1
     trains: false

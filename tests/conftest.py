@@ -23,7 +23,8 @@ from vlmprune.models.checkpoint import locate
 from vlmprune.models.tiny import TOWER, VISION
 
 SLICES = os.environ.get("VLMPRUNE_DATA")
-ONE_SHOT = [name for name, recipe in map(find_recipe, builtin_recipes()) if any("score" in s for s in recipe.steps)]
+RECIPES = dict(map(find_recipe, builtin_recipes()))
+ONE_SHOT = [name for name, recipe in RECIPES.items() if any("score" in step for step in recipe.steps)] + ["tether"]
 SIGLIP = "google/siglip-base-patch16-224"
 ENCODERS = ["clip", "siglip", "retrieval", "captioning", "vqa", "nlvr"]
 COLOURS = ["blue", "green", "red"]

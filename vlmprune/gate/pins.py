@@ -26,10 +26,14 @@ class Group(Strict):
 
     table: int
     trains: bool
+    methods: list[str] | None = None  # if it is for these alone
     limit: int
     changes: dict[str, Any]
     settings: dict[str, Any] = {}  # for every method, beside the profile's for some
     tolerances: dict[str, float]  # by the kind of reading
+
+    def takes(self, method: Method) -> bool:
+        return method.trains == self.trains and (self.methods is None or method.name in self.methods)
 
 
 class Groups(Strict):
@@ -39,7 +43,7 @@ class Groups(Strict):
         """A method goes to the first group that can run it."""
         left = [Method.read(source, "standard") for source in methods.values()]
         for title, group in self.groups.items():
-            if own := [method for method in left if method.trains == group.trains]:
+            if own := [method for method in left if group.takes(method)]:
                 dense = _plan(group, {}, device)
                 own = [method for method in own if _fits(method, dense)]
             if own:

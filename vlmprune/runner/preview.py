@@ -85,7 +85,7 @@ def _seconds(plan: Plan, tasks: dict[str, Task]) -> float:
 
 def _passes(job: Job, samples: int) -> float:
     needs = job.method.needs(job.budget)
-    return samples * (3 if "gram" in needs else 1.5 if "moments" in needs else 0)
+    return samples * (35 if "gradients" in needs else 3 if "gram" in needs else 1.5 if "moments" in needs else 0)
 
 
 def _training_passes(plan: Plan, job: Job) -> float:
