@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 here = Path(find_spec("vlmprune").origin).resolve().parents[1] == Path(sys.argv[1])
-tools = ["xdist", "hypothesis", "datasets", "diffusers", "hatchling", "ruff", "mypy", "importlinter"] if sys.argv[2] else []
+tools = ["xdist", "hypothesis", "datasets", "diffusers", "hatchling", "onnxruntime", "ruff", "mypy", "importlinter"] if sys.argv[2] else []
 sys.exit(not (here and all(map(find_spec, ["torch", *tools]))))
 PYTHON
 }

@@ -188,6 +188,7 @@ def test_the_commands_prune_for_a_task_and_score_it(command, models, photos):
     where = [f"--calib={photos}", "--task=pope", "--resolution=128", "--flops=.15"]
     status, output, _ = command("prune", models["smolvlm"], "--method=fastv", "--set=policy.layer=1", "--out=a", *where)
     assert status == 0 and re.search(r"\d+ in layer 0, [\d.]+ in layers 1 to 3", output)
+    assert "on 4 held-out items" in output
     model, record = load("a", resolution=128), json.loads(Path("a/vlmprune.json").read_text())
     (sight,) = model.see(model.pictures([picture(0, (448, 448))]))
     asked = prefill_cost(model, sight, "Is there a cat?\nAnswer the question using a single word or phrase.")

@@ -7,7 +7,7 @@ from vlmprune.core import __version__
 from vlmprune.core.errors import UserError
 
 if TYPE_CHECKING:
-    from vlmprune.api import evaluate, load, prune
+    from vlmprune.api import evaluate, export, load, prune
     from vlmprune.gate.check import check
     from vlmprune.report.build import write_report
     from vlmprune.runner.compare import compare
@@ -23,6 +23,7 @@ __all__ = [
     "check_method",
     "compare",
     "evaluate",
+    "export",
     "fetch",
     "load",
     "prune",
@@ -31,7 +32,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = dict.fromkeys(["evaluate", "load", "prune"], "api") | {
+_HOMES = dict.fromkeys(["evaluate", "export", "load", "prune"], "api") | {
     "check": "gate.check",
     "check_method": "runner.conformance",
     "compare": "runner.compare",

@@ -20,10 +20,10 @@ POOL = 500  # of a task's items, from which they are drawn
 
 
 def calibration(
-    rules: Protocol, calib: str | Path | None, samples: int | None, seed: int, notes: list[str]
+    rules: Protocol, calib: Source | str | Path | None, samples: int | None, seed: int, notes: list[str]
 ) -> Calibration:
     """Adds to `notes` what is unusual about the pairs."""
-    source = open_source(calib or USUAL_SOURCE, "calib")
+    source = calib if isinstance(calib, Source) else open_source(calib or USUAL_SOURCE, "calib")
     pairs = draw(source, samples, seed, rules)
     if pairs.texts and not source.captioned and not source.questioned:
         notes.append(f"{pairs.name} has no captions, so text is calibrated on {len(set(pairs.texts))} class prompts")

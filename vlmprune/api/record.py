@@ -23,7 +23,6 @@ def describe(job: Job, adapter: Adapter, pruned: Pruned, protocol: str, notes: l
     pairs = job.calibration
     return {
         "format": 1,
-        "digest": job.states()[-1],
         "versions": {"vlmprune": __version__} | library_versions(),
         "model": job.checkpoint.name,
         "model_digest": job.checkpoint.digest,

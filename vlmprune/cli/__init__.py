@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vlmprune.cli import checking, comparing, evaluating, listing, pruning, tables
+from vlmprune.cli import checking, comparing, evaluating, exporting, listing, pruning, tables
 from vlmprune.core import __version__
 from vlmprune.core.errors import UserError
 
@@ -15,6 +15,7 @@ app.command()(comparing.compare)
 app.command()(comparing.check_method)
 app.command()(pruning.prune)
 app.command("eval")(evaluating.evaluate)
+app.command()(exporting.export)
 app.command()(tables.figures)
 app.command()(tables.fetch)
 app.command()(tables.report)

@@ -34,6 +34,9 @@ def prune(
     sparsity: Annotated[str | None, Option(help="The share of prunable weights to remove: 0.5 or 50%.")] = None,
     pattern: Annotated[str | None, Option(metavar="N:M", help="Remove N of every M weights, such as 2:4.")] = None,
     flops: Annotated[str | None, Option(help="The share of MACs to remove; of a chat model, its prefill's.")] = None,
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="Remove the most that loses no more on a held-out part of --calib.")
+    ] = None,
     calib: Annotated[str | None, Option(metavar="SOURCE", help=f"{SOURCE} Default: coco/calib, or the task's.")] = None,
     task: Annotated[str | None, Option(help="Count MACs on its prompts, and validate by its score.")] = None,
     train: Annotated[str | None, Option(metavar="SOURCE", help="What to train on. Default: the task's.")] = None,
@@ -51,6 +54,7 @@ def prune(
     dtype: Dtype = None,
     batch_size: BatchSize = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier pruned model in --out.")] = False,
+    summary: Annotated[bool, Option(help="End by trying the saved model beside the dense one.")] = True,
     as_json: Json = False,
 ) -> None:
     """Prune a model, and save it with its processor and a record of how it was made."""
@@ -63,6 +67,7 @@ def prune(
             sparsity=sparsity,
             pattern=pattern,
             flops=flops,
+            max_drop=max_drop,
             calib=calib,
             task=task,
             train=train,
@@ -80,6 +85,7 @@ def prune(
             dtype=dtype or "float32",
             batch_size=batch_size,
             overwrite=overwrite,
+            summary=summary,
         )
     if "files" not in record:  # another of the launcher's processes saves and reports
         return
@@ -88,14 +94,34 @@ def prune(
         return
     print(f"Pruned {record['model']} with {record['method']} into {out}")
     print(*(_costs(record) if record["cost"] else _weights(record)), sep="\n")
+    for line in _trials(record):
+        print(line)
     for note in record["notes"]:
         print(f"Note: {note}.")
+
+
+def _trials(record: dict[str, Any]) -> Iterator[str]:
+    if search := record.get("max_drop"):
+        end = "is the top of the search, and" if record["ratio"] == search["tried"][-1][0] else "is the most that"
+        yield (
+            f"{record['ratio']:.0%} {end} stayed within {search['points']:g} points: {search['task']} on "
+            f"{search['items']} held-out items went from {search['dense']:.2f} to {search['score']:.2f}."
+        )
+    if not (tried := record.get("summary")):
+        return
+    yield "Before and after:"
+    yield "  weight files: " + " to ".join(f"{size / 1e6:,.1f} MB" for size in tried["bytes"] if size)
+    if "failed" in tried:
+        yield f"  it is saved, but could not be tried: {tried['failed']}"
+    elif "fidelity" in tried:
+        yield "  latency: {:,.1f} ms to {:,.1f} ms an item".format(*tried["milliseconds"])
+        yield f"  fidelity: 1 to {tried['fidelity']:.3f}, on {tried['items']} held-out items of {tried['source']}"
 
 
 def _weights(record: dict[str, Any]) -> Iterator[str]:
     for name, tower in record["towers"].items():
         yield f"  {name}: {tower['zeros'] / tower['weights']:.2%} of {tower['weights']:,} prunable weights are zero"
-    yield "Zeros take as much space and time as other weights, unless the runtime that loads them exploits them."
+    yield "Zeros take as much time as other weights, and as much space until `vlmprune export` packs them."
 
 
 def _costs(record: dict[str, Any]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from vlmprune.core.files import read_text, resource
 from vlmprune.core.hub import SMALL_FILES, download
 from vlmprune.core.plugins import foreign_source
 from vlmprune.core.registry import REGISTRY, names, resolve
+from vlmprune.models.packing import unpacked
 
 RECORD = "vlmprune.json"
 SHIPPED = ("compact-nlvr",)  # the models that come with the package
@@ -93,7 +94,7 @@ def _find(model: str | Path, arch: str | None) -> Checkpoint:
     if not path.exists() and text in SHIPPED:
         path = resource("checkpoints", text)
     if path.is_dir():
-        checkpoint = _describe(path.resolve().name, path, None)
+        checkpoint = _describe(path.resolve().name, unpacked(path), None)
         checkpoint.weights  # noqa: B018 (a folder without weights is refused now)
         return checkpoint
     if isinstance(model, Path) or not is_hub_id(text):

@@ -1,0 +1,29 @@
+"""The `export` command."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import vlmprune
+from vlmprune.cli.options import Json
+
+
+def export(
+    model: Annotated[Path, Argument(help="A folder from `vlmprune prune`, or a packed one.")],
+    out: Annotated[Path, Option(help="A new folder.")],
+    format: Annotated[str, Option(help="packed leaves the zeros out, plain undoes that; or onnx.")] = "packed",
+    as_json: Json = False,
+) -> None:
+    """Write a pruned model without its zeros, or as ONNX, with a model card."""
+    with redirect_stdout(sys.stderr):
+        made = vlmprune.export(model, out, format=format)
+    if as_json:
+        print(json.dumps(made, indent=2))
+        return
+    print(f"Exported {model} into {out}: {made['bytes_before'] / 1e6:,.1f} MB to {made['bytes'] / 1e6:,.1f} MB")
+    for name, graph in made["graphs"].items():
+        print(f"  {name}: in onnxruntime, its embeddings lie within {graph['distance']:.1e} of PyTorch's")
