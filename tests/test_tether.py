@@ -108,6 +108,9 @@ def test_gradients_block_by_block_are_those_of_one_backward_pass(clip, pairs):  
     g = torch.autograd.grad(result, outputs, direction)[0].flatten(0, 1)
     torch.testing.assert_close(found.tokens[layer][0], g.square().sum(1), rtol=1e-3, atol=1e-9)
     torch.testing.assert_close(found.outputs[layer].triu(), (g.T @ g).triu(), rtol=1e-3, atol=1e-7)
+    sizes, places = g.square().sum(1).view(4, -1), torch.tensor([0, 3, 999])
+    expected = torch.cat([sizes.mean(0)[places[:2]] / sizes.mean(), torch.ones(1)]) + 1e-4
+    torch.testing.assert_close(found.weights([layer], 1, places, 1), expected, rtol=1e-3, atol=0)
 
 
 def test_it_stays_closer_to_the_dense_model_than_sparsegpt_and_a_sweep_undoes_it(family, pairs):  # noqa: F811

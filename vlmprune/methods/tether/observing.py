@@ -1,6 +1,6 @@
 """What a layer reads in the pruned model, beside what the dense model has in its place."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from vlmprune.core.errors import UserError
 from vlmprune.methods.tether.regression import Moments
-from vlmprune.methods.tether.watching import Group, Products, groups_of
+from vlmprune.methods.tether.watching import Group, Products, groups_of, places_of
 from vlmprune.models.base import Block
 from vlmprune.pruning.walk import Enough, Stream
 
 Precision = Callable[[], AbstractContextManager[object]]
+Weights = Callable[[int, Tensor], Tensor]  # from a stream's number and its tokens' positions
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,14 @@ class Trace:
 
 
 def observe(
-    group: Group, streams: Sequence[Stream], traces: Sequence[Trace], weights: Mapping[int, Tensor], passes: Precision
+    group: Group, streams: Sequence[Stream], traces: Sequence[Trace], weights: Weights, passes: Precision
 ) -> list[Moments]:
     """Run the block, as far as it is pruned, up to this group's input. The batches go to two halves in turn."""
     halves: list[Moments] = []
-    for index, (number, x, y) in enumerate(_pairs(group, streams, traces, passes)):
+    for index, (number, x, y, places) in enumerate(_pairs(group, streams, traces, passes)):
         if index < 2:
             halves.append(Moments.around(x, y, group in traces[number].writers))
-        halves[index % 2].add(x, y, weights[number])
+        halves[index % 2].add(x, y, weights(number, places))
     if not all(half.xx.diagonal().isfinite().all() for half in halves):
         raise UserError(f"The input of {group[0].name} is not finite. Check the weights, or use --dtype float32.")
     return halves
@@ -54,7 +55,7 @@ def observe(
 
 def _pairs(
     group: Group, streams: Sequence[Stream], traces: Sequence[Trace], passes: Precision
-) -> Iterator[tuple[int, Tensor, Tensor]]:
+) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
     layer, inputs = group[0], list[Tensor]()
 
     def stop(_: object, args: tuple[Tensor, ...]) -> None:
@@ -70,4 +71,5 @@ def _pairs(
         y = trace.kept[group].float()
         if group in trace.writers:
             y = y - sum(map(seen.output, earlier), stream.hidden.float()) - (0 if layer.bias is None else layer.bias)
-        yield number, stream.feed.counted(layer, inputs.pop()).float(), stream.feed.counted(layer, y)
+        feed, x = stream.feed, inputs.pop()
+        yield number, feed.counted(layer, x).float(), feed.counted(layer, y), places_of(feed, layer, x)

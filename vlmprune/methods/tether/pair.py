@@ -1,6 +1,7 @@
 """Every batch twice on its way through a tower: as the dense model has it, and as the pruned one does."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 
@@ -28,11 +29,13 @@ class Pair:
                 self.dense += start_streams(tower, feeds[tower.name], dense)
                 self.pruned += start_streams(tower, feeds[tower.name], pruned)
 
-    def sensitivity(self, seed: int) -> Sensitivity:
+    def sensitivity(self, seed: int, stride: int = 1) -> Sensitivity:
+        """From one batch in every `stride`."""
         found, generator = Sensitivity(), torch.Generator().manual_seed(seed)
-        for number, stream in enumerate(track(self.dense, f"Weighing {self.tower.name}")):
+        spans = list(pairwise([*self._firsts, len(self.dense)]))[::stride]
+        for number in track([n for span in spans for n in range(*span)], f"Weighing {self.tower.name}"):
             with self.model.precision(), replaying(self._read[number]):
-                found.add(number, stream, generator)
+                found.add(number, self.dense[number], generator)
         return found
 
     def advance_dense(self) -> list[Trace]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vlmprune.core.cache import Arrays
-from vlmprune.methods.tether.watching import Products, groups_of
+from vlmprune.methods.tether.watching import Products, groups_of, places_of
 from vlmprune.models.base import Block, Layer
 from vlmprune.pruning.statistics import Spectrum, add_upper_gram, mirrored
 from vlmprune.pruning.walk import Stream
@@ -24,6 +24,7 @@ class Sensitivity:
     tokens: dict[Layer, dict[int, Tensor]] = field(default_factory=lambda: defaultdict(dict))  # ‖g‖², by stream
     outputs: dict[Layer, Tensor] = field(default_factory=dict)  # Σ g gᵀ from the diagonal up; if wide, the diagonal
     inputs: dict[Layer, Tensor] = field(default_factory=dict)  # Σ ‖g‖² · (x − its batch's mean)²
+    places: dict[Layer, Tensor] = field(default_factory=dict)  # for each position in a sample: Σ ‖g‖², and Σ 1
 
     def add(self, number: int, stream: Stream, generator: torch.Generator) -> None:
         """Forward, and then back one block at a time. The stream ends where it began."""
@@ -50,26 +51,31 @@ class Sensitivity:
             for group in (group for group in groups_of(block) if group[0] in by_layer):
                 x = stream.feed.counted(group[0], seen.inputs[group[0]]).float()
                 deviations = (x - x.mean(0)).square_()
+                places = places_of(stream.feed, group[0], seen.inputs[group[0]])
                 for layer in group:
-                    self._take(number, layer, stream.feed.counted(layer, by_layer[layer]).float(), deviations)
+                    self._take(number, layer, stream.feed.counted(layer, by_layer[layer]).float(), deviations, places)
         return gradient
 
-    def _take(self, number: int, layer: Layer, g: Tensor, deviations: Tensor) -> None:
+    def _take(self, number: int, layer: Layer, g: Tensor, deviations: Tensor, places: Tensor) -> None:
         (rows, columns), squares = layer.weight.shape, g.square()
         self.tokens[layer][number] = sizes = squares.sum(1)
         self.inputs[layer] = self.inputs.get(layer, 0) + sizes @ deviations
+        known = _reaching(self.places.get(layer, g.new_zeros(2, 0)), places)
+        self.places[layer] = known.index_add_(1, places, torch.stack([sizes, torch.ones_like(sizes)]))
         if rows > columns:
             self.outputs[layer] = self.outputs.get(layer, 0) + squares.sum(0)
         else:
             add_upper_gram(self.outputs.setdefault(layer, g.new_zeros(rows, rows)), g)
 
-    def by_token(self, group: Sequence[Layer], power: float) -> dict[int, Tensor]:
-        """The tokens' weights in a fit, by stream. Their mean is 1."""
-        sizes = {n: torch.stack([self.tokens[layer][n] for layer in group]).sum(0) for n in self.tokens[group[0]]}
-        typical = torch.cat([*sizes.values()]).mean().clamp_min(1e-30)
-        weights = {n: (each / typical + 1e-4) ** power for n, each in sizes.items()}
-        mean = torch.cat([*weights.values()]).mean()
-        return {n: each / mean for n, each in weights.items()}
+    def weights(self, group: Sequence[Layer], number: int, places: Tensor, power: float) -> Tensor:
+        """Of a stream's tokens in a fit. Where no gradient was taken, a token has the mean ‖g‖² of its position."""
+        sums, counts = _reaching(torch.stack([self.places[layer] for layer in group]).mean(0), places)
+        typical = (sums.sum() / counts.sum()).clamp_min(1e-30)
+        if number in self.tokens[group[0]]:
+            sizes = torch.stack([self.tokens[layer][number] for layer in group]).mean(0)
+        else:
+            sizes = (sums / counts).where(counts > 0, typical)[places]
+        return (sizes / typical + 1e-4) ** power
 
     def metric(self, layer: Layer, coupling: float) -> Spectrum | Tensor:
         """G, with a floor under its diagonal and the rest scaled by `coupling`; or the root of that diagonal."""
@@ -82,7 +88,7 @@ class Sensitivity:
 
     def arrays(self) -> Arrays:
         parts = {
-            layer: own | {"outputs": self.outputs[layer], "inputs": self.inputs[layer]}
+            layer: own | {name: getattr(self, name)[layer] for name in ("outputs", "inputs", "places")}
             for layer, own in self.tokens.items()
         }
         return {f"{layer.name}/{key}": x.cpu().numpy() for layer, own in parts.items() for key, x in own.items()}
@@ -103,6 +109,10 @@ class Sensitivity:
         g = self.outputs[layer]
         g = g if g.ndim == 1 else g.diagonal()
         return layer.weight.square() * g[:, None] * (self.inputs[layer] / g.sum().clamp_min(1e-30))
+
+
+def _reaching(by_place: Tensor, places: Tensor) -> Tensor:
+    return functional.pad(by_place, (0, max(int(places.max()) + 1 - by_place.shape[1], 0)))
 
 
 def _direction(result: Tensor, stream: Stream, generator: torch.Generator) -> Tensor:

@@ -37,10 +37,11 @@ class Tether(Strict):
     texts: NonNegativeInt = 5  # the same, for a tower that reads text alone
     correction: float = Field(1.0, ge=0, le=1)  # how much of the regression's step is taken
     damping: PositiveFloat = 0.06
+    stride: PositiveInt = 3  # gradients are taken on one batch in this many
     tokens: float = Field(0.5, ge=0, le=1)  # a token weighs its squared gradient to this power
     coupling: float = Field(0.7, ge=0, lt=1)  # how far the correlations between a layer's outputs are trusted
     reach: float = Field(0.5, ge=0, lt=1)  # how far a layer's ratio may go from the tower's, towards 0 or 1
-    iterations: PositiveInt = 10
+    iterations: PositiveInt = 8
 
     role: ClassVar[str] = "step"
     foreign: ClassVar[bool] = False
@@ -92,9 +93,9 @@ class Tether(Strict):
     def _prune(self, context: Context, pair: Pair, goal: Budget | Cut, keys: dict[Block, str], is_left: bool) -> None:
         tower = pair.tower
         if is_left:
-            key = digest(context.state, self.code, self.images, self.texts, tower.name)  # serves every budget
+            key = digest(context.state, self.code, self.images, self.texts, self.stride, tower.name)  # for any budget
             if (sums := context.cache.get("statistics", key)) is None:
-                sums = pair.sensitivity(seed_of(context.seed, tower.name)).arrays()
+                sums = pair.sensitivity(seed_of(context.seed, tower.name), self.stride).arrays()
                 if not all(np.isfinite(each).all() for each in sums.values()):
                     raise UserError(f"The {tower.name} tower is not finite. Check the weights, or use --dtype float32.")
                 context.cache.put("statistics", key, sums)
@@ -121,7 +122,7 @@ class Tether(Strict):
     ) -> Arrays:
         outcome: Arrays = {}
         for group in groups_of(block):
-            weights = sensitivity.by_token(group, self.tokens)
+            weights = partial(sensitivity.weights, group, power=self.tokens)
             halves = observe(group, pair.pruned, traces, weights, pair.model.precision)
             kinds = {layer.bias is None: layer for layer in group}
             regressions = {kind: Regression(halves, layer, self.damping) for kind, layer in kinds.items()}

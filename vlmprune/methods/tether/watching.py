@@ -4,17 +4,24 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from vlmprune.models.base import Block, Layer
+from vlmprune.models.base import Block, Feed, Layer
 
 Group = tuple[Layer, ...]  # layers that read the same input
 
 
 def groups_of(block: Block) -> list[Group]:
     return [tuple(layers) for _, layers in groupby(block.layers, lambda layer: layer.reader)]
+
+
+def places_of(feed: Feed, layer: Layer, x: Tensor) -> Tensor:
+    """The position in its sample of each token of the layer's input that counts."""
+    places = torch.arange(x.shape[-2], device=x.device).expand(x.shape[:-1])
+    return feed.counted(layer, places[..., None])[:, 0]
 
 
 class Products(TorchFunctionMode):
