@@ -1,5 +1,6 @@
 """Tiny random models in the real checkpoint formats, and small image folders."""
 
+import gc
 import io
 import json
 import os
@@ -28,6 +29,12 @@ ONE_SHOT = [name for name, recipe in RECIPES.items() if any("score" in step for 
 SIGLIP = "google/siglip-base-patch16-224"
 ENCODERS = ["clip", "siglip", "retrieval", "captioning", "vqa", "nlvr"]
 COLOURS = ["blue", "green", "red"]
+
+
+def pytest_collection_finish():
+    """Tables collect garbage between cells, which is slow if it must go through all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 def picture(seed, size=(48, 40)):

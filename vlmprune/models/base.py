@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -135,7 +136,11 @@ class Adapter(ABC):
         return ()
 
     def precision(self) -> AbstractContextManager[object]:
-        return computing(self.device, self.dtype)
+        return computing(self.device, self.dtype, self._largest)
+
+    @cached_property
+    def _largest(self) -> int:
+        return max(layer.weight.numel() for layer in self.layers)
 
     @abstractmethod
     def feeds(self, batch: Batch) -> dict[str, list[Feed]]:

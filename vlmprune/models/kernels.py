@@ -18,6 +18,7 @@ ONEDNN = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and "Intel" not in str(torch.cpu.get_capabilities().get("cpu_name"))
 )
+SMALL = 256 * 256  # below this many weights a matrix, watching every operation costs more than oneDNN saves
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -62,12 +63,12 @@ class _FastLinear(TorchFunctionMode):
 
 
 @contextmanager
-def computing(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    """Run a model's passes in `dtype`."""
+def computing(device: torch.device, dtype: torch.dtype, largest: int = SMALL) -> Iterator[None]:
+    """Run the passes of a model in `dtype`. `largest` is the size of its largest matrix."""
     exact = dtype == torch.float32
     with (
         # A cast that was cached without gradient, as in choosing tokens, would cut its weight off from training.
         torch.autocast(device.type, dtype, enabled=not exact, cache_enabled=False),
-        _FastLinear() if ONEDNN and exact and device.type == "cpu" else nullcontext(),
+        _FastLinear() if ONEDNN and exact and device.type == "cpu" and largest >= SMALL else nullcontext(),
     ):
         yield

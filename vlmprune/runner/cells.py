@@ -37,9 +37,10 @@ class Bench:
         self._meters: dict[str, Meter] = {}  # by task, on the pruner's model
 
     def pruner(self) -> Pruner:
-        if self._pruner is None or self._pruner.spent:
+        if self._pruner and self._pruner.spent:
             self._pruner, self._meters = None, {}
             gc.collect()  # before a second model is loaded
+        if self._pruner is None:
             self._pruner = Pruner(load_model(self.plan.checkpoint, self.plan.pruning), self.cache, sweep=True)
         return self._pruner
 
