@@ -1,5 +1,6 @@
 """BLIP with real weights and BERT's real vocabulary."""
 
+import pytest
 import skimage.data
 import tiny_blip
 import torch
@@ -18,6 +19,7 @@ ASKED = {
 }
 
 
+@pytest.mark.slow
 def test_real_answers_equal_those_of_plain_transformers():
     model = vlmprune.load(needs_hub(VQA), device="cpu")
     model.enc_token = None  # transformers keeps [CLS]

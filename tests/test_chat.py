@@ -110,6 +110,7 @@ def test_answers_are_the_librarys_at_any_batch_size(chat):
         assert_answers_as(adapter, expected, batch_size=batch_size)
 
 
+@pytest.mark.slow
 def test_real_smolvlm_answers_as_the_library_does():
     adapter = vlmprune.load(needs_hub(SMOLVLM), device="cpu", resolution=512)
     requests = [Request(Image.new("RGB", (300, 200), "red"), ["Which colour is this?"]), REQUESTS[1], REQUESTS[3]]
@@ -119,6 +120,7 @@ def test_real_smolvlm_answers_as_the_library_does():
     assert_answers_as(adapter, expected, requests)
 
 
+@pytest.mark.slow
 def test_real_smolvlm_chooses_as_it_does_under_lmms_eval(slices):
     """On the first of the 100 questions that were compared."""
     theirs = json.loads((Path(__file__).parent / "golden" / "lmms_eval.json").read_text())["letters"]

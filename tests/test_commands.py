@@ -57,6 +57,7 @@ def test_zeroshot_equals_transformers_own_logits(clip, labelled, tmp_path):
         assert result.metrics["top1"] == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_dense_siglip_scores_as_in_clip_benchmark(slices):
     peer = json.loads((Path(__file__).parent / "golden" / "clip_benchmark.json").read_text())["cifar10"]
     ours = vlmprune.evaluate(needs_hub(SIGLIP), "cifar10", data=slices, limit=250, templates=["a photo of a {}."])

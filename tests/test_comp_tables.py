@@ -89,6 +89,7 @@ def logs(out):
 
 
 @pytest.mark.parametrize(("table", "part", "kind"), PARTS)
+@pytest.mark.slow
 def test_a_paper_profile_meets_its_budget_and_resumes_in_mid_search(briefly, clip, monkeypatch, table, part, kind):
     model, grid = deep(kind, clip, monkeypatch), find_grid(table, part)
     paper = grid.profile("paper")

@@ -32,6 +32,7 @@ def places(result):
     return {place.label: place for place in result.boards[0].places.values()}
 
 
+@pytest.mark.slow
 def test_only_the_newcomer_runs_beside_the_committed_rows(command):
     needs_hub(SIGLIP)
     status, output, _ = command("compare", write(SIZE), "--table=1", "--no-timed", "--json")

@@ -93,6 +93,7 @@ def test_the_scenes_labels_follow_from_their_pixels():
         assert question.answers == (str(truth).lower(),), question.text
 
 
+@pytest.mark.slow
 def test_the_compact_model_needs_both_images_and_the_statement():
     model, items = vlmprune.load("compact-nlvr"), open_source("scenes").items[:500]
     pairs, texts = [[decode(side) for side in item.sides] for item in items], [i.questions[0].text for i in items]
@@ -107,6 +108,7 @@ def test_the_compact_model_needs_both_images_and_the_statement():
     assert accuracy([[left, blank] for left, _ in pairs], texts) < 0.8 > accuracy([[blank, r] for _, r in pairs], texts)
 
 
+@pytest.mark.slow
 def test_random_pruning_costs_the_compact_model_15_points():
     vlmprune.prune("compact-nlvr", "random", "out", flops=0.7, task="scenes", calib="scenes/val")
     dense, pruned = (vlmprune.evaluate(m, "scenes", limit=300).metrics["accuracy"] for m in ("compact-nlvr", "out"))

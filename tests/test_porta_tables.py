@@ -49,6 +49,7 @@ def test_every_table_has_its_script_and_every_row_of_porta_has_one_of_ours(table
         assert theirs <= {variant.reported for variant in grid.variants()}
 
 
+@pytest.mark.slow
 def test_table_2_on_a_tiny_qwen(command, benchmarks, tmp_path):
     rows, page = run(
         command, 2, tiny_chat.qwen2(tmp_path / "qwen"), "paper", "--limit=40", "--set=allocation.samples=2"
@@ -76,9 +77,10 @@ def test_a_model_that_cannot_do_the_task_is_refused_first(command, clip):
     assert status == 2 and "cannot answer questions" in error and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_table_7_has_every_score_with_every_allocation(command, clip, benchmarks):
     rows, page = run(command, 7, clip, "paper", "--limit=4")
-    allocations = REGISTRY["allocation"].keys() - {"porta-covariance"}  # that one is in Table 8
+    allocations = REGISTRY["allocation"].keys() - {"porta-covariance", "owl"}  # in Table 8, and not in the paper
     expected = {f"score={score} allocation={allocation}" for score in REGISTRY["score"] for allocation in allocations}
     assert {row.variant for row in rows} == {"", *expected}
     assert "Wanda score, ECoFLaP ratios" in page and "Zeros: vision" in page and "not run" not in page
@@ -98,6 +100,7 @@ def test_table_8_and_its_reported_rows(command, clip, benchmarks):
     assert comparison.compared == 4 and "60.7" in comparison.text
 
 
+@pytest.mark.slow
 def test_table_9_shows_the_spread_over_seeds(command, clip, benchmarks, tmp_path):
     lookalikes.visual_genome(tmp_path / "visual-genome", 300)
     rows, page = run(command, 9, clip, "paper", "--limit=4", "--methods=porta", "--seeds=2", "--data", tmp_path)
@@ -133,6 +136,7 @@ def test_table_10_times_a_cell_in_a_process_of_its_own(command, clip, tmp_path):
     assert rows[0].device and not list(Path("runs/cache").glob("*/*"))
 
 
+@pytest.mark.slow
 def test_table_12_on_a_tiny_pretraining_file(command, benchmarks, tmp_path):
     status, _, error = command("table", 12, "--profile=paper", "--data", tmp_path)
     assert status == 2 and f"model_base_14M.pth into {tmp_path}" in error

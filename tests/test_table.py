@@ -18,6 +18,7 @@ from vlmprune.pruning.oneshot import OneShot
 DEMO = Path("runs/results/v1/demo/table1.csv")
 
 
+@pytest.mark.slow
 def test_the_paper_profile_on_a_tiny_clip(command, clip, benchmarks):
     status, output, _ = command("table", 1, "--profile=paper", "--model", clip, "--limit=16")
     rows = read_results(Path("runs/results/v1/paper/table1.csv"))
@@ -99,6 +100,7 @@ def test_a_failing_cell_loses_no_other(command, siglip, monkeypatch):
     assert {row.method for row in read_results(DEMO)} == {"dense", "porta"}
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_rows(siglip):
     arguments = [sys.executable, "-m", "vlmprune", "table", "1", "--model", siglip]
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as run:

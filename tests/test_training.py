@@ -226,6 +226,7 @@ def in_two_processes(order):
 
 
 @pytest.mark.parametrize(("method", "shard"), [("upop", False), ("upop", True), ("madtp", True)])
+@pytest.mark.slow
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
     more = ["--batch-size=2"] * (method == "madtp")  # its batches are dealt out whole
     order = arguments(encoders, lessons, method, "two", f"--set=train.shard={shard}", "--json", *more)
@@ -272,6 +273,7 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["pdrop-trained", "comp"])
+@pytest.mark.slow
 def test_a_chat_model_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch, method):
     monkeypatch.setitem(tiny.DECODER, "num_hidden_layers", 4)
     dense, records = tiny_chat.qwen2(tmp_path / "qwen"), []
