@@ -1,6 +1,7 @@
 """Methods, models and tasks from outside the package."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -86,7 +87,9 @@ def test_a_mistake_in_naming_a_method_is_explained(text, method, message):
         Method.read(method, "standard")
 
 
-def test_an_edit_to_the_file_or_its_imports_is_never_answered_from_the_cache(clip):
+def test_an_edit_to_the_file_or_its_imports_is_never_answered_from_the_cache(clip, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+
     def kept(name):
         vlmprune.prune(clip, method, name, sparsity=0.5)
         return vlmprune.load(name).layers[0].weight != 0, Method.read(method, "standard").code
@@ -94,7 +97,9 @@ def test_an_edit_to_the_file_or_its_imports_is_never_answered_from_the_cache(cli
     method = write("from helpers.signs import SIGN\n" + SIZE.replace("return", "return SIGN *"))
     write("SIGN = +1", "helpers/signs.py")
     largest, before = kept("first")
+    written = Path("helpers/signs.py").stat().st_mtime
     write("SIGN = -1", "helpers/signs.py")  # of the same size, and in the same second
+    os.utime("helpers/signs.py", (written, written))
     smallest, after = kept("second")
     assert before != after and torch.equal(smallest, ~largest)
     assert str(Path.cwd()) not in Path("second/vlmprune.json").read_text()

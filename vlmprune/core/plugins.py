@@ -3,8 +3,10 @@
 import ast
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -53,6 +55,9 @@ def load_file(path: Path) -> ModuleType:
         beside = set(map(str, files))
         for stale in [key for key, module in sys.modules.items() if _file_of(module) in beside and key != "__main__"]:
             del sys.modules[stale]
+        for file in beside:  # Python would trust its bytecode after an edit of the same size in the same second
+            with suppress(OSError):
+                Path(cache_from_source(file)).unlink()
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         module = sys.modules[name] = ModuleType(name)
