@@ -58,6 +58,7 @@ def test_zeroshot_equals_transformers_own_logits(clip, labelled, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 def test_dense_siglip_scores_as_in_clip_benchmark(slices):
     peer = json.loads((Path(__file__).parent / "golden" / "clip_benchmark.json").read_text())["cifar10"]
     ours = vlmprune.evaluate(needs_hub(SIGLIP), "cifar10", data=slices, limit=250, templates=["a photo of a {}."])

@@ -225,7 +225,9 @@ def in_two_processes(order):
     return json.loads(subprocess.check_output([*launcher, "--nproc-per-node=2", "-m", "vlmprune", *order], env=saving))
 
 
-@pytest.mark.parametrize(("method", "shard"), [("upop", False), ("upop", True), ("madtp", True)])
+@pytest.mark.parametrize(
+    ("method", "shard"), [("upop", False), ("upop", True), pytest.param("madtp", True, marks=pytest.mark.weekly)]
+)
 @pytest.mark.slow
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
     more = ["--batch-size=2"] * (method == "madtp")  # its batches are dealt out whole

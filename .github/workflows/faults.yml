@@ -1,4 +1,4 @@
-# Proves that the gate fails on edited files and on subtle faults in the methods.
+# Proves that the gate fails on edited files and on subtle faults in the methods, and runs the slowest tests.
 name: Faults
 
 on:
@@ -20,3 +20,4 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: bash tests/run.sh tests/faults
+      - run: bash tests/run.sh -m weekly
