@@ -64,7 +64,7 @@ def embedding(model: Path, photos: Path) -> Iterator[Row]:
         for _ in range(0, len(items), len(batch)):
             loaded.embed_pixels(batch)
     with watching(runtime.device) as readings:
-        subject = Subject("", lambda: loaded, runtime, Cache(None))
+        subject = Subject.as_it_is(loaded, runtime)
         subject.embed_images(items, [item.id for item in items], "model", "Photographs")
     busy = alone["seconds"] / readings["seconds"]
     yield {"job": f"embedding {len(items)} images", "dtype": runtime.dtype, "busy": busy, **readings}

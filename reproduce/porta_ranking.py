@@ -30,7 +30,7 @@ pruner = Pruner(load_model(plan.checkpoint, plan.pruning), Cache(None), sweep=Tr
 
 def embeddings(job: Job) -> Outputs:
     pruner.run(job)
-    return task.run(Subject("", lambda: pruner.model, plan.scoring, Cache(None)))
+    return task.run(Subject.as_it_is(pruner.model, plan.scoring))
 
 
 dense = embeddings(plan.cells[0].job)

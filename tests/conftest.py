@@ -28,6 +28,7 @@ RECIPES = dict(map(find_recipe, builtin_recipes()))
 ONE_SHOT = [name for name, recipe in RECIPES.items() if any("score" in step for step in recipe.steps)] + ["tether"]
 SIGLIP = "google/siglip-base-patch16-224"
 ENCODERS = ["clip", "siglip", "retrieval", "captioning", "vqa", "nlvr"]
+NATIVE_VISION = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
 COLOURS = ["blue", "green", "red"]
 
 
@@ -124,7 +125,7 @@ def siglip(tmp_path_factory):
     return folder
 
 
-def _open_clip(folder, vision, **more):
+def open_clip_model(folder, vision, **more):
     text = {"context_length": 20, "width": 32, "heads": 2, "layers": 2}
     config = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": text} | more
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
@@ -135,14 +136,13 @@ def _open_clip(folder, vision, **more):
 
 @pytest.fixture(scope="session")
 def native(tmp_path_factory):
-    vision = {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
-    return _open_clip(tmp_path_factory.mktemp("native"), vision)
+    return open_clip_model(tmp_path_factory.mktemp("native"), NATIVE_VISION)
 
 
 @pytest.fixture(scope="session")
 def timm_vit(tmp_path_factory):
     vision = {"image_size": 160, "timm_model_name": "test_vit", "timm_pool": "token", "timm_proj": "linear"}
-    return _open_clip(tmp_path_factory.mktemp("timm"), vision, custom_text=True)
+    return open_clip_model(tmp_path_factory.mktemp("timm"), vision, custom_text=True)
 
 
 @pytest.fixture(params=["clip", "siglip", "native", "timm_vit"])

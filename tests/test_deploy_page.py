@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 from vlmprune.core.files import checkout
 
 
-def test_its_commands_and_code_run(clip, native, labelled, command, capsys, monkeypatch):
-    shutil.copytree(clip, "my-clip")
+def test_its_commands_and_code_run(native, labelled, command, capsys, monkeypatch):
     shutil.copytree(labelled, "my-images")
-    torch.save(load_file(native / "open_clip_model.safetensors"), "epoch_10.pt")
+    state = {f"module.{name}": each for name, each in load_file(native / "open_clip_model.safetensors").items()}
+    torch.save({"epoch": 10, "state_dict": state}, "epoch_10.pt")
     tiny = json.loads((native / "open_clip_config.json").read_text())["model_cfg"]
     monkeypatch.setattr(open_clip, "get_model_config", lambda name: dict(tiny))
     page = (checkout() / "docs" / "deploy.md").read_text(encoding="utf-8")

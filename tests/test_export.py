@@ -5,15 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import open_clip
 import pytest
 import torch
 import transformers
-from conftest import picture
+from conftest import NATIVE_VISION, open_clip_model, picture
 from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModel, AutoProcessor
 
 import vlmprune
 from vlmprune import UserError
+from vlmprune.models import tiny
 from vlmprune.models.packing import pack, unpack
+from vlmprune.models.sparse import two_of_four
 
 IMAGES, TEXTS = [picture(seed) for seed in range(5)], ["a red dog", "the quick brown fox jumps"]
 
@@ -80,3 +84,49 @@ def test_mistakes_are_named_and_nothing_is_lost(clip, encoders):
     with pytest.raises(UserError, match="damaged"):
         vlmprune.load("packed")
     assert [path.name for path in Path().iterdir()] == ["packed"]
+
+
+@pytest.mark.parametrize("more", [{}, {"quick_gelu": True, "custom_text": True}])
+def test_open_clip_in_transformers_gives_open_clips_own_logits(tmp_path_factory, more):
+    folder = open_clip_model(tmp_path_factory.mktemp("source"), NATIVE_VISION, **more)
+    vlmprune.export(folder, "clip", format="transformers")
+    images, texts = [picture(seed, (64, 64)) for seed in range(3)], ["A café's 12 cats!", "word " * 40]
+    theirs, _, prepare = open_clip.create_model_and_transforms(f"local-dir:{folder}")
+    ids = open_clip.get_tokenizer(f"local-dir:{folder}")(texts)
+    expected = theirs.eval().get_logits(torch.stack([*map(prepare, images)]), ids)[0]
+    inputs = AutoProcessor.from_pretrained("clip")(images, texts, padding=True, truncation=True, return_tensors="pt")
+    torch.testing.assert_close(
+        AutoModel.from_pretrained("clip")(**inputs).logits_per_image, expected, atol=0.02, rtol=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"ls_init_value": 0.1}, "no counterpart"), ({"pool_type": "avg"}, "other embeddings")]
+)
+def test_an_open_clip_that_transformers_cannot_compute_is_refused(tmp_path_factory, timm_vit, clip, change, words):
+    unlike = open_clip_model(tmp_path_factory.mktemp("source"), NATIVE_VISION | change)
+    for model, reason in ((unlike, words), (timm_vit, "another kind"), (clip, "no open_clip model")):
+        with pytest.raises(vlmprune.UserError, match=reason):
+            vlmprune.export(model, "clip", format="transformers")
+    assert not list(Path().iterdir())
+
+
+def test_two_of_four_runs_on_the_sparse_kernels(tmp_path, captioned):
+    tower = {"hidden_size": 64, "intermediate_size": 128}
+    config = AutoConfig.from_pretrained(tiny.clip(tmp_path / "dense"))
+    config.text_config.update(tower), config.vision_config.update(tower)
+    AutoModel.from_config(config).save_pretrained("dense")
+    with pytest.raises(vlmprune.UserError, match="--pattern 2:4"):
+        vlmprune.use_sparse_kernels(AutoModel.from_pretrained("dense"))
+    vlmprune.prune(Path("dense"), "wanda", "sparse", pattern="2:4", calib=captioned)
+    model = AutoModel.from_pretrained("sparse").requires_grad_(False)
+    assert len(two_of_four(model)) == 36
+    with pytest.raises(vlmprune.UserError, match="16-bit weights on a GPU"):
+        vlmprune.use_sparse_kernels(model)
+    if not torch.cuda.is_available():
+        pytest.skip("the rest needs a GPU")
+    inputs = AutoProcessor.from_pretrained("sparse")([picture(0), picture(1)], ["a cat"], return_tensors="pt")
+    expected = model.to("cuda", torch.float16)(**inputs.to("cuda"))
+    assert vlmprune.use_sparse_kernels(model) == 36
+    for name in ("image_embeds", "text_embeds"):
+        torch.testing.assert_close(model(**inputs)[name], expected[name], atol=5e-3, rtol=0)

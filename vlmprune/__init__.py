@@ -9,6 +9,7 @@ from vlmprune.core.errors import UserError
 if TYPE_CHECKING:
     from vlmprune.api import evaluate, export, load, prune
     from vlmprune.gate.check import check
+    from vlmprune.models.sparse import use_sparse_kernels
     from vlmprune.report.build import write_report
     from vlmprune.runner.compare import compare
     from vlmprune.runner.conformance import check_method
@@ -29,6 +30,7 @@ __all__ = [
     "prune",
     "run_figures",
     "run_table",
+    "use_sparse_kernels",
     "write_report",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = dict.fromkeys(["evaluate", "export", "load", "prune"], "api") | {
     "fetch": "runner.fetch",
     "run_figures": "runner.figures",
     "run_table": "runner.table",
+    "use_sparse_kernels": "models.sparse",
     "write_report": "report.build",
 }
 

@@ -1,10 +1,10 @@
 """The README.md of an exported model."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from vlmprune.models.checkpoint import Checkpoint
+from vlmprune.report.render import escape_markdown
 
 HEADER = "---\ntags: [vlmprune]\n---\n"
 LOADING = {
@@ -23,6 +23,13 @@ model = vlmprune.load(".")
 
 The `.packed` files leave the zeros out. `vlmprune export . --format plain --out ../plain` restores the
 safetensors files byte for byte.""",
+    "transformers": """```python
+from transformers import AutoModel, AutoProcessor
+
+model, processor = AutoModel.from_pretrained("."), AutoProcessor.from_pretrained(".")
+```
+
+It was converted from open_clip. This processor may crop an image one pixel aside, and does not mend broken text.""",
     "onnx": """```python
 import onnxruntime
 
@@ -36,7 +43,7 @@ Zeros are stored and multiplied like other weights.""",
 
 
 def model_card(checkpoint: Checkpoint, record: Mapping[str, Any], format: str, graphs: Mapping[str, Any]) -> str:
-    lines = [HEADER, f"# {_text(checkpoint.name)}", ""]
+    lines = [HEADER, f"# {escape_markdown(checkpoint.name)}", ""]
     lines += [*_origin(record), "", "## Loading", "", LOADING[format], ""]
     if graphs:
         lines += ["| File | Input | Shape | Distance from PyTorch's embedding |", "|---|---|---|---|"]
@@ -58,15 +65,10 @@ def _origin(record: Mapping[str, Any]) -> Iterator[str]:
         return
     things = "multiply-accumulates" if record.get("cost") else "prunable weights"
     removed = f"{record['achieved']:.1%} of its {things} are removed"
-    yield f"- {_text(record['model'])}, pruned by {_text(record['method'])}: {removed}."
+    yield f"- {escape_markdown(record['model'])}, pruned by {escape_markdown(record['method'])}: {removed}."
     if pairs := record.get("calibration"):
-        yield f"- Calibrated on {pairs['samples']} items of {_text(pairs['source'])}."
+        yield f"- Calibrated on {pairs['samples']} items of {escape_markdown(pairs['source'])}."
     if trained := record.get("training"):
-        yield f"- Trained for {trained['steps']:,} steps on {_text(trained['source'])}."
-    yield from (f"- Note: {_text(note)}." for note in record.get("notes", ()))
+        yield f"- Trained for {trained['steps']:,} steps on {escape_markdown(trained['source'])}."
+    yield from (f"- Note: {escape_markdown(note)}." for note in record.get("notes", ()))
     yield "- `vlmprune.json` has every setting."
-
-
-def _text(text: str) -> str:
-    """As Markdown that shows it unchanged."""
-    return re.sub(r"([\\`*_\[\]<>&|#~$!])", r"\\\1", " ".join(text.split()))

@@ -27,8 +27,8 @@ from vlmprune.eval.task import Task
 from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import Runtime, load_model, skeleton
+from vlmprune.models.processes import leads, processes
 from vlmprune.pruning.method import Job, Method, Pruned, Pruner
-from vlmprune.pruning.training.team import leads, processes
 
 MOST = 0.9  # the sparsity up to which --max-drop searches, unless another is given
 
@@ -129,15 +129,15 @@ def prune(
 
 def _make(job: Job, limit: Limit | None, out: Path, protocol: str, notes: list[str]) -> dict[str, Any]:
     work, checkpoint = out.with_name(f"{out.name}.partial"), job.checkpoint
+    identity = {"digest": _digest(job, limit), "max_drop": None}
     if not leads(job.runtime.device):
-        return describe(job, *_run(job, work), protocol, notes)
+        return describe(job, *_run(job, work), protocol, notes) | identity
     try:
         with FileLock(make_folder(work) / "vlmprune.lock", timeout=0):
             try:
                 chosen, search = limit.largest(job, Cache(work / "vlmprune-cache")) if limit else (job, None)
                 adapter, pruned = _run(chosen, work)
-                record = describe(chosen, adapter, pruned, protocol, notes)
-                record |= {"digest": _digest(job, limit), "max_drop": search}
+                record = describe(chosen, adapter, pruned, protocol, notes) | identity | {"max_drop": search}
                 save(record, adapter, pruned, work / "vlmprune-model")
                 earlier_record(out, checkpoint.file or checkpoint.folder)  # files may have arrived in the meantime
                 swap_folder(work / "vlmprune-model", out)

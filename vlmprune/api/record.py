@@ -13,8 +13,8 @@ from vlmprune.core.files import make_folder, read_text
 from vlmprune.models.base import Adapter
 from vlmprune.models.checkpoint import RECORD
 from vlmprune.models.loading import library_versions
+from vlmprune.models.processes import processes
 from vlmprune.pruning.method import Job, Pruned
-from vlmprune.pruning.training.team import processes
 
 LOG, LOG_COLUMNS = "training.csv", ("phase", "step", "rate", "loss", "gmacs", "validation")
 

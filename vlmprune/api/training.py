@@ -6,7 +6,6 @@ from statistics import fmean
 
 import torch
 
-from vlmprune.core.cache import Cache
 from vlmprune.core.definitions import find_task
 from vlmprune.core.digest import digest
 from vlmprune.core.errors import UserError
@@ -69,7 +68,7 @@ def _fingerprint(source: Source) -> str:
 
 
 def _by_score(task: Task, runtime: Runtime) -> Callable[[Learner], float]:
-    return lambda model: task.headline(task.run(Subject("", lambda: model, runtime, Cache(None))))
+    return lambda model: task.headline(task.run(Subject.as_it_is(model, runtime)))
 
 
 def _by_loss(items: list[Item], size: int) -> Callable[[Learner], float]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vlmprune.core.cache import Cache
 from vlmprune.core.definitions import find_task
 from vlmprune.core.errors import UserError
 from vlmprune.core.protocol import STANDARD
@@ -32,7 +31,7 @@ class Trial:
         return cls(name, Task.build(find_task(name), source, STANDARD, options), runtime)
 
     def run(self, model: Adapter) -> Outputs:
-        return self.task.run(Subject("", lambda: model, self.runtime, Cache(None)))
+        return self.task.run(Subject.as_it_is(model, self.runtime))
 
 
 def fitting_task(source: Source, shapes: Adapter) -> str | None:

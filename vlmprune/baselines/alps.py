@@ -6,7 +6,7 @@ from torch import Tensor
 
 from vlmprune.core.budget import Budget
 from vlmprune.models.kernels import linear
-from vlmprune.pruning.masks import removed
+from vlmprune.pruning.masks import largest
 from vlmprune.pruning.parts import Score, needs
 from vlmprune.pruning.refit import conjugate_gradient
 from vlmprune.pruning.statistics import Statistics
@@ -30,20 +30,16 @@ def solve(
     D is B's sparse copy and V their multiplier. The penalty rho grows with the share of D's support that has changed.
     No score is read: at this scale, a weight's magnitude is one.
     """
-
-    def sparse(x: Tensor) -> Tensor:
-        return x.masked_fill(removed(x.abs(), budget, "layer-exact"), 0)
-
     scale, h, eigenvalues, q = statistics.spectrum
     w = weight * scale
     pull, kept = linear(w, h), max(round((1 - budget.ratio) * w.numel()), 1)
-    b, d, v = w, sparse(w), torch.zeros_like(w)
+    b, d, v = w, largest(w, budget), torch.zeros_like(w)
     support, has_moved = d != 0, False
     for first in range(0, iterations, PERIOD):
         inverse = linear(q / (eigenvalues + rho), q)
         for _ in range(PERIOD):
             b = linear(pull - v + rho * d, inverse)
-            d = sparse(b + v / rho)
+            d = largest(b + v / rho, budget)
             v += rho * (b - d)
         changed, support = int((support != (d != 0)).sum()) / kept, d != 0
         if changed > 0.005 or (changed and has_moved):
@@ -53,7 +49,7 @@ def solve(
         else:  # rho began too high for the support to move
             rho /= 5
             if changed:
-                b, d, v = w, sparse(w), torch.zeros_like(w)
+                b, d, v = w, largest(w, budget), torch.zeros_like(w)
         if first >= SETTLING and changed < 0.0003:
             break
-    return conjugate_gradient(lambda x: linear(x, h), w, sparse(b), refinements) / scale
+    return conjugate_gradient(lambda x: linear(x, h), w, largest(b, budget), refinements) / scale

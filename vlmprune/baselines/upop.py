@@ -11,6 +11,7 @@ from torch import Tensor
 from vlmprune.core.budget import MAC_TOLERANCE, Budget
 from vlmprune.core.errors import UserError
 from vlmprune.models.encoders import Encoders
+from vlmprune.models.processes import agreed
 from vlmprune.models.structure import Masks
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.cost import Meter
@@ -18,7 +19,6 @@ from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.loop import train
 from vlmprune.pruning.training.steering import Steered
 from vlmprune.pruning.training.step import Pruning
-from vlmprune.pruning.training.team import agreed
 
 
 def progress(step: int, steps: int) -> float:

@@ -9,18 +9,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vlmprune
-from vlmprune.cli.options import Json
+from vlmprune.cli.options import Arch, Json
 
 
 def export(
-    model: Annotated[Path, Argument(help="A folder from `vlmprune prune`, or a packed one.")],
+    model: Annotated[str, Argument(help="A folder from `vlmprune prune`, a packed one, or an open_clip model.")],
     out: Annotated[Path, Option(help="A new folder.")],
-    format: Annotated[str, Option(help="packed leaves the zeros out, plain undoes that; or onnx.")] = "packed",
+    format: Annotated[
+        str, Option(help="packed leaves the zeros out, plain undoes that; onnx; transformers converts open_clip.")
+    ] = "packed",
+    arch: Arch = None,
     as_json: Json = False,
 ) -> None:
-    """Write a pruned model without its zeros, or as ONNX, with a model card."""
+    """Write a pruned model without its zeros, as ONNX or for transformers, with a model card."""
     with redirect_stdout(sys.stderr):
-        made = vlmprune.export(model, out, format=format)
+        made = vlmprune.export(model, out, format=format, arch=arch)
     if as_json:
         print(json.dumps(made, indent=2))
         return

@@ -38,8 +38,17 @@ class Cache:
         try:
             os.utime(path)
             return load_file(path)
-        except (FileNotFoundError, SafetensorError):
+        except FileNotFoundError:
             return None
+        except SafetensorError:
+            path.unlink(missing_ok=True)  # or `has` would go on finding it
+            return None
+
+    def held(self, shelf: Shelf, key: str) -> Arrays:
+        """An entry that `has` has found, and that can no longer be computed in its place."""
+        if (arrays := self.get(shelf, key)) is None:
+            raise OSError(f"Some {shelf} left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
+        return arrays
 
     def put(self, shelf: Shelf, key: str, arrays: Arrays) -> None:
         if self.folder is None:

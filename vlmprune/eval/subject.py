@@ -46,6 +46,11 @@ class Subject:
     cache: Cache
     keep_pixels: bool = False  # worth it when other subjects will see the same images
 
+    @classmethod
+    def as_it_is(cls, model: Adapter, runtime: Runtime) -> "Subject":
+        """A model in memory, of which nothing is cached."""
+        return cls("", lambda: model, runtime, Cache(None))
+
     @cached_property
     def model(self) -> Adapter:
         model = self.build()

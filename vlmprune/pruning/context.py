@@ -94,13 +94,11 @@ class Context:
         fresh = self.walk(sequential=False, gram=gram, padded=padded)
         moments = []
         for block, block_key in zip(self.blocks, keys, strict=True):
-            if not stored:
+            if stored:
+                statistics = _unpack(self.cache.held("statistics", block_key), list(block.layers))
+            else:
                 statistics = next(fresh)
                 self.cache.put("statistics", block_key, _pack(statistics))
-            elif arrays := self.cache.get("statistics", block_key):
-                statistics = _unpack(arrays, list(block.layers))
-            else:
-                raise OSError("Statistics left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
             if not gram:
                 moments.append(statistics)
                 if len(moments) == len(keys):

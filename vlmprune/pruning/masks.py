@@ -39,6 +39,11 @@ def removed(scores: Tensor, budget: Budget, ranking: Ranking) -> Tensor:
             return mask
 
 
+def largest(x: Tensor, budget: Budget) -> Tensor:
+    """The nearest matrix that has the budget's zeros."""
+    return x.masked_fill(removed(x.abs(), budget, "layer-exact"), 0)
+
+
 def _lowest(scores: Tensor, count: int) -> Tensor:
     """The `count` lowest of each row; among equals, the lower column first. A selection, not a sort."""
     if count == 0:

@@ -7,9 +7,9 @@ import torch
 
 from vlmprune.core.errors import UserError
 from vlmprune.models.base import Adapter
+from vlmprune.models.processes import processes
 from vlmprune.pruning.method import Job, Method
 from vlmprune.pruning.training.course import Schedule
-from vlmprune.pruning.training.team import processes
 
 RUNTIME_BYTES = 1e9  # the libraries themselves, or the CUDA context
 

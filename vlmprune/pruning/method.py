@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -25,22 +25,10 @@ from vlmprune.pruning.audit import Witness, zeros_within
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.cost import Account, Meter, budgeted
 from vlmprune.pruning.parts import Need
+from vlmprune.pruning.step import Step
 from vlmprune.pruning.training.course import Schedule
 from vlmprune.pruning.training.data import Training
 from vlmprune.pruning.training.step import Trained
-
-
-class Step(Protocol):
-    """One entry of a recipe. It is built from that entry, which it checks, and changes the model in place."""
-
-    @property
-    def code(self) -> str: ...
-    @property
-    def foreign(self) -> bool: ...
-    def describe(self) -> dict[str, Any]: ...
-    def needs(self, budget: Budget) -> set[Need]: ...
-    def check(self, shapes: Adapter, layers: list[Layer], budget: Budget) -> None: ...
-    def apply(self, context: Context, budget: Budget) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -192,9 +180,7 @@ class Pruner:
 
     def __init__(self, model: Adapter, cache: Cache, sweep: bool = False) -> None:
         self.model, self.cache, self.sweep = model, cache, sweep
-        self.spent = (
-            False  # after training, slicing, or code from outside, the model cannot be trusted to be dense again
-        )
+        self.spent = False  # by training, slicing or code from outside: the model cannot be made dense again
         self._dense: dict[Layer, torch.Tensor] = {}
         self._biases: list[tuple[torch.Tensor, torch.Tensor]] = []  # each with a copy of its dense values
         self._shared: Context | None = None  # what the last job prepared from its calibration pairs

@@ -1,7 +1,8 @@
 """The one-shot step: score × allocation × solver, block by block."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -101,15 +102,18 @@ class OneShot:
 
     def _prune(self, context: Context, budgets: dict[Layer, Budget], key: str) -> None:
         keys = [digest(key, index) for index in range(len(context.blocks))]
-        done = 0
         # Dense inputs cannot be had behind a pruned block, so there the blocks are restored all or not at all.
-        if self.settings.inputs == "sequential" or all(context.cache.has("weights", each) for each in keys):
-            while done < len(keys) and (stored := context.cache.get("weights", keys[done])):
-                restore(context.blocks[done], stored)
-                context.notes += _notes(context.blocks[done], stored)
-                done += 1
-        if done and done < len(keys) and self.settings.inputs == "dense":
-            raise OSError("Weights left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
+        if self.settings.inputs == "sequential":
+            outcomes: Iterable[Any] = takewhile(bool, (context.cache.get("weights", each) for each in keys))
+        elif all(context.cache.has("weights", each) for each in keys):
+            outcomes = (context.cache.held("weights", each) for each in keys)
+        else:
+            outcomes = ()
+        done = 0
+        for block, stored in zip(context.blocks, outcomes, strict=False):
+            restore(block, stored)
+            context.notes += _notes(block, stored)
+            done += 1
         solvers = [
             self.tower_solvers.get(f"{context.model.checkpoint.family}/{tower.name}", self.solver)
             for tower in context.towers

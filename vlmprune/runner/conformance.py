@@ -89,7 +89,7 @@ def _try(job: Job, task: Task, folder: Path) -> str:
     job = job if job.method.reads_data(job.budget) else replace(job, calibration=None)
 
     def outputs(model: Adapter, batch_size: int = BATCH) -> dict[str, Array]:
-        found = task.run(Subject("", lambda: model, replace(job.runtime, batch_size=batch_size), Cache(None)))
+        found = task.run(Subject.as_it_is(model, replace(job.runtime, batch_size=batch_size)))
         return {name: values for name, values in found.items() if values.dtype != object}
 
     def require(others: dict[str, Array], tolerance: float, fault: str) -> None:

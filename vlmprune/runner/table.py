@@ -13,7 +13,7 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.files import checkout, make_folder
 from vlmprune.core.progress import say
 from vlmprune.core.results import PRUNING, Result, merge_results, read_results, results_file, timings_file
-from vlmprune.pruning.training.team import leads, processes
+from vlmprune.models.processes import leads, processes
 from vlmprune.report.build import write_overview, write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.options import TableOptions

@@ -12,8 +12,9 @@ from vlmprune.baselines.madtp import norm
 from vlmprune.baselines.upop import standardise
 from vlmprune.models.encoding import Scored
 from vlmprune.models.learner import Learner
+from vlmprune.models.processes import agreed
 from vlmprune.models.structure import Units
-from vlmprune.pruning.training.team import agreed, whole
+from vlmprune.pruning.training.sharding import whole
 
 SAFE = 0.8  # what is at or above this quantile of its own sublayer stays
 

@@ -17,10 +17,10 @@ from vlmprune.methods.comp.modes import HOTTEST, VISION_TOKENS, Mode, at_levels
 from vlmprune.methods.comp.scheduler import Scheduler
 from vlmprune.methods.comp.thresholds import Levels, Rankings, Thresholds
 from vlmprune.models.learner import Example
+from vlmprune.models.processes import agreed
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.tokens import CLOSE_ENOUGH, home_in
 from vlmprune.pruning.training.course import Course, Schedule
-from vlmprune.pruning.training.team import agreed
 
 FADES = 5  # at each sixth of a stage but the last, the losers' masks fall by a fifth
 MOST_OF_A_MODE = 0.25  # of what a mode has left, in one stage

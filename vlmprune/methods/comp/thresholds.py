@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from vlmprune.methods.comp.importance import Ranking, count
 from vlmprune.methods.comp.modes import Mode, at_levels, find_modes
 from vlmprune.models.learner import Learner
+from vlmprune.models.processes import agreed
 from vlmprune.models.structure import Masks
 from vlmprune.models.tokens import TokenPolicy
 from vlmprune.pruning.cost import Meter
-from vlmprune.pruning.training.team import agreed
 
 Levels = dict[str, float]  # by mode
 Rankings = Mapping[str, Ranking]  # of the parameter modes that move

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vlmprune.core.budget import Budget
 from vlmprune.models.kernels import linear
-from vlmprune.pruning.masks import removed
+from vlmprune.pruning.masks import largest
 from vlmprune.pruning.refit import conjugate_gradient
 from vlmprune.pruning.statistics import Spectrum
 
@@ -31,15 +31,14 @@ def nearest_sparse(target: Tensor, g: Spectrum | Tensor, h: Spectrum, budget: Bu
         return _product(left and left[back], x, right[back])
 
     t = target * scale
-    pull, z, u = curvatures * turned(t), t, torch.zeros_like(t)
+    pull, x, u = curvatures * turned(t), t, torch.zeros_like(t)
     growth = (LAST_RHO / FIRST_RHO) ** (1 / max(iterations - 1, 1))
-    x = t
     for step in range(iterations):
         rho = FIRST_RHO * growth**step
-        z = (x + u).masked_fill_(removed((x + u).abs_(), budget, "layer-exact"), 0)
+        z = largest(x + u, budget)
         u = (u + x - z) / growth
         x = turned((pull + rho * turned(z - u)) / (curvatures + rho), back=True)
-    z = (x + u).masked_fill_(removed((x + u).abs_(), budget, "layer-exact"), 0)
+    z = largest(x + u, budget)
     metric = full and full.matrix
     return conjugate_gradient(lambda x: _product(metric, x, h.matrix), t, z, iterations // 2, not full) / scale
 

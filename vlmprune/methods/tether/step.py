@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from vlmprune.core.budget import Budget
 from vlmprune.core.cache import Arrays
-from vlmprune.core.digest import digest, digest_source, seed_of
+from vlmprune.core.digest import digest, seed_of
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import track
-from vlmprune.core.schema import Strict, check
 from vlmprune.methods.tether.allocation import allocate
 from vlmprune.methods.tether.cut import Cut
 from vlmprune.methods.tether.observing import Trace, observe
@@ -28,11 +27,12 @@ from vlmprune.models.encoders import Encoders
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.oneshot import check_zeroing
 from vlmprune.pruning.parts import Need
+from vlmprune.pruning.step import Custom
 from vlmprune.pruning.stored import packed, restore
 from vlmprune.pruning.tokens import check_untouched
 
 
-class Tether(Strict):
+class Tether(Custom):
     images: NonNegativeInt = 2  # varied copies of each pair
     texts: NonNegativeInt = 5  # the same, for a tower that reads text alone
     correction: float = Field(1.0, ge=0, le=1)  # how much of the regression's step is taken
@@ -43,19 +43,7 @@ class Tether(Strict):
     reach: float = Field(0.5, ge=0, lt=1)  # how far a layer's ratio may go from the tower's, towards 0 or 1
     iterations: PositiveInt = 8
 
-    role: ClassVar[str] = "step"
-    foreign: ClassVar[bool] = False
-
-    @classmethod
-    def read(cls, entry: dict[str, Any], where: str) -> "Tether":
-        return check(cls, entry, where)
-
-    def describe(self) -> dict[str, Any]:
-        return {"kind": "tether"} | self.model_dump()
-
-    @property
-    def code(self) -> str:
-        return digest_source("methods/tether")
+    kind: ClassVar[str] = "tether"
 
     def needs(self, budget: Budget) -> set[Need]:
         return {"gram", "gradients", "prompts"} if budget.flops else {"gram", "gradients"}
@@ -64,7 +52,10 @@ class Tether(Strict):
         if not budget.flops:
             check_zeroing(layers, budget)
         elif not isinstance(shapes, Encoders):
-            raise UserError("tether takes --flops for a CLIP, SigLIP or BLIP of transformers' format. Give --sparsity.")
+            raise UserError(
+                "tether takes --flops for a CLIP, SigLIP or BLIP of transformers' format. Give --sparsity, or first "
+                "convert an open_clip model with `vlmprune export --format transformers`."
+            )
         else:
             check_untouched(shapes)
 
@@ -79,7 +70,7 @@ class Tether(Strict):
                 is_read = any(tower.name in other.after for other in left)
                 if tower not in left and not is_read:
                     for block in tower.blocks:
-                        restore(block, _stored(context, keys[block]))
+                        restore(block, context.cache.held("weights", keys[block]))
                     continue
                 sees = tower.name == "vision" or tower.after
                 feeds = paired() if sees else varied_feeds(context, self.texts, images=False)
@@ -103,7 +94,11 @@ class Tether(Strict):
             solvers = self._solvers(tower, sensitivity, goal)
         for block in track(tower.blocks, f"Pruning {tower.name}"):
             traces = pair.advance_dense()
-            if outcome := context.cache.get("weights", keys[block]) if is_left else _stored(context, keys[block]):
+            if (
+                outcome := context.cache.get("weights", keys[block])
+                if is_left
+                else context.cache.held("weights", keys[block])
+            ):
                 restore(block, outcome)
             else:
                 context.cache.put("weights", keys[block], self._fit(block, pair, traces, sensitivity, solvers))
@@ -135,9 +130,3 @@ class Tether(Strict):
                 outcome |= packed(layer, weight, bias)
                 restore(Block(block.module, [layer]), outcome)
         return outcome
-
-
-def _stored(context: Context, key: str) -> Arrays:
-    if (outcome := context.cache.get("weights", key)) is None:
-        raise OSError("Weights left the cache while in use. Run again, or raise VLMPRUNE_CACHE_GB.")
-    return outcome

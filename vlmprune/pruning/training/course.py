@@ -12,9 +12,9 @@ from vlmprune.core.errors import UserError
 from vlmprune.core.schema import Strict
 from vlmprune.models.base import Adapter
 from vlmprune.models.learner import Example, Learner
+from vlmprune.models.processes import processes
 from vlmprune.pruning.cost import Meter
 from vlmprune.pruning.training.data import Training
-from vlmprune.pruning.training.team import processes
 
 
 class Schedule(Strict):

@@ -18,10 +18,11 @@ from vlmprune.core.digest import digest, seed_of
 from vlmprune.core.errors import UserError
 from vlmprune.core.progress import say, track
 from vlmprune.models.learner import Example
+from vlmprune.models.processes import agreed, join, processes
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.training.course import Course, Schedule, spaced
+from vlmprune.pruning.training.sharding import Harness, recomputing, sharded
 from vlmprune.pruning.training.state import State
-from vlmprune.pruning.training.team import Harness, agreed, join, processes, recomputing, sharded
 
 
 def train(context: Context, course: Course, schedule: Schedule, phase: str, steps: int) -> None:

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from vlmprune.core.files import replacing
-from vlmprune.pruning.training.team import like, whole
+from vlmprune.pruning.training.sharding import like, whole
 
 
 @dataclass

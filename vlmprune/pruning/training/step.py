@@ -1,47 +1,28 @@
 """The step that only trains, and the base of those that also prune."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
 from vlmprune.core.budget import Budget
-from vlmprune.core.digest import digest_source
 from vlmprune.core.errors import UserError
-from vlmprune.core.plugins import foreign_source, is_foreign
-from vlmprune.core.schema import Strict, check
 from vlmprune.models.base import Adapter, Layer
 from vlmprune.models.encoders import Encoders
 from vlmprune.models.learner import Learner
 from vlmprune.pruning.context import Context
 from vlmprune.pruning.parts import Need
+from vlmprune.pruning.step import Custom
 from vlmprune.pruning.training.course import Course, Schedule
 from vlmprune.pruning.training.loop import train
 
 
-class Trained(Strict):
+class Trained(Custom):
     """Fine-tunes the model as the steps before left it. A subclass's fields are its further settings."""
 
     train: Schedule = Schedule()
 
     kind: ClassVar[str] = "train"
-    role: ClassVar[str] = "step"
     encoders_only: ClassVar[bool] = False
-
-    @classmethod
-    def read(cls, entry: dict[str, Any], where: str) -> "Trained":
-        return check(cls, entry, where)
-
-    def describe(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__ if self.foreign else self.kind} | self.model_dump()
-
-    @property
-    def code(self) -> str:
-        """Trained methods build on one another."""
-        return digest_source("baselines", "methods") + foreign_source(type(self))
-
-    @property
-    def foreign(self) -> bool:
-        return is_foreign(type(self))
 
     def needs(self, budget: Budget) -> set[Need]:
         return {"prompts", "training"}

@@ -1,53 +1,15 @@
-"""The processes that train one model together, as `accelerate launch` or `torchrun` starts them."""
+"""Fitting training into memory: blocks that are sharded over the processes, or computed again."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-if TYPE_CHECKING:
-    from accelerate import Accelerator
-
-PATIENCE = timedelta(hours=6)  # the others wait while one process writes a large state, or scores a table's cell
-
-
-def processes() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1"))
-
-
-def join(device: torch.device) -> "Accelerator":
-    """On GPUs, `cuda` means this process's own from now on. Precision is left to the adapter."""
-    from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
-
-    return Accelerator(
-        cpu=device.type == "cpu" and processes() > 1,
-        device_placement=False,
-        mixed_precision="no",
-        gradient_accumulation_steps=1,
-        kwargs_handlers=[
-            DistributedDataParallelKwargs(find_unused_parameters=True),
-            InitProcessGroupKwargs(timeout=PATIENCE),
-        ],
-    )
-
-
-def leads(device: torch.device) -> bool:
-    """Whether this is the one process that writes results. Ask before a model is put on the device."""
-    return processes() == 1 or bool(join(device).is_main_process)
-
-
-def agreed(values: Tensor) -> Tensor:
-    """Their mean over the processes, so that all decide alike."""
-    if processes() > 1:
-        values = values / processes()
-        torch.distributed.all_reduce(values)
-    return values
+from vlmprune.models.processes import processes
 
 
 class Harness(nn.Module):
