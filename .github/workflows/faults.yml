@@ -19,5 +19,7 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Install Slurm, for the test that starts one
+        run: sudo apt-get update && sudo apt-get install -y --no-install-recommends slurmctld slurmd slurm-client munge
       - run: bash tests/run.sh tests/faults
       - run: bash tests/run.sh -m weekly

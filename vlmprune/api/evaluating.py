@@ -18,6 +18,7 @@ from vlmprune.eval.task import Task, TaskOptions
 from vlmprune.models.base import Adapter
 from vlmprune.models.checkpoint import locate
 from vlmprune.models.loading import Runtime, load_model, skeleton
+from vlmprune.models.processes import leads
 
 Lines = str | Path | Sequence[str] | None  # a file with one entry a line, or the entries
 
@@ -90,12 +91,14 @@ def evaluate(
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
     items = open_source(source, SPLIT if upload else "test", definition.dataset)
     built = (Submission if upload else Task.build)(definition, items, rules, options)
-    store = Cache(Path(cache) if cache else None)
+    store, writes = Cache(Path(cache) if cache else None), leads(runtime.device)
     outputs, *dense = (
-        built.run(Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store))
+        built.run(
+            Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store, shared=True)
+        )
         for c, s in zip(checkpoints, shapes, strict=True)
     )
-    if upload and isinstance(built, Submission):
+    if upload and writes and isinstance(built, Submission):
         built.write(outputs, upload)
     metrics = built.measure(outputs, dense[0] if dense else None)
     return Evaluation(

@@ -1,6 +1,9 @@
 """The command line. Each command is a thin layer over a public function, and imports it only when it runs."""
 
+import io
+import os
 import sys
+from contextlib import nullcontext, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -32,8 +35,10 @@ def root(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
+    follows = os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ  # a launcher's first process prints
     try:
-        app(prog_name="vlmprune")
+        with redirect_stdout(io.StringIO()) if follows else nullcontext():
+            app(prog_name="vlmprune")
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -13,13 +13,16 @@ from typer import Argument, Exit, Option
 from vlmprune.cli.options import Device, Dtype, Json, Limit, Protocol, read_settings, single_settings
 from vlmprune.cli.tables import (
     Data,
+    Devices,
     DryRun,
+    Executor,
     Model,
     Out,
     Part,
     Profile,
     Ratios,
     Seeds,
+    Slurm,
     Split,
     Sweep,
     Update,
@@ -47,8 +50,10 @@ def compare(
     split: Split = "test",
     limit: Limit = None,
     out: Out = Path("runs"),
-    device: Device = None,
+    device: Devices = None,
     dtype: Dtype = None,
+    executor: Executor = "local",
+    slurm: Slurm = None,
     timed: Annotated[
         bool | None, Option(help="Prune once more, to time it. Default: unless it trains or is on dev.")
     ] = None,

@@ -25,6 +25,9 @@ Ratios = Annotated[str | None, Option(metavar="R,S", help="Shares to remove or p
 Seeds = Annotated[int | None, Option(help="How many calibration draws. Default: the profile's.")]
 Sweep = Annotated[list[str] | None, Option("--set", metavar="KEY=V1,V2", help="Sweep a setting.")]
 Split = Annotated[str, Option(help="test, or dev to tune on other items than those that are reported.")]
+Devices = Annotated[str | None, Option(help="cpu, cuda:N, or several to spread cells over. Default: every GPU.")]
+Executor = Annotated[str, Option(help="local, or slurm to send the cells as a job array.")]
+Slurm = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of sbatch, such as partition=gpu.")]
 DryRun = Annotated[bool, Option("--dry-run", help="List cells, downloads, memory and time; run nothing.")]
 
 
@@ -37,6 +40,8 @@ def table_options(number: str, given: dict[str, Any]) -> dict[str, Any]:
     options = {each.name: given[each.name] for each in fields(TableOptions) if each.name != "challengers"}
     options |= {name: split(given[name], f"--{name}") for name in ("methods", "ratios")}
     options["settings"] = read_settings(given["settings"])
+    options["slurm"] = dict(entry.partition("=")[::2] for entry in given["slurm"] or ())
+    TableOptions(**options)
     grid = find_grid(number, given["part"])
     if given["update"]:
         checkout()
@@ -65,8 +70,10 @@ def table(
     split: Split = "test",
     limit: Limit = None,
     out: Out = Path("runs"),
-    device: Device = None,
+    device: Devices = None,
     dtype: Dtype = None,
+    executor: Executor = "local",
+    slurm: Slurm = None,
     timed: Annotated[bool, Option("--timed", help="Prune once more, for the leaderboard's time and memory.")] = False,
     dry_run: DryRun = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 1 unless the results agree with a reference.")] = False,

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from vlmprune.models.abilities import Answerer, Assistant, Captioner, Decoding, 
 from vlmprune.models.base import Adapter
 from vlmprune.models.dual import DualEncoder
 from vlmprune.models.loading import DTYPES, Runtime
+from vlmprune.models.processes import from_each, processes
 
 BATCHES_PER_CHUNK = 8  # a chunk is the unit that is cached
 ABILITIES: dict[type, str] = {
@@ -45,6 +47,7 @@ class Subject:
     runtime: Runtime
     cache: Cache
     keep_pixels: bool = False  # worth it when other subjects will see the same images
+    shared: bool = False  # a launcher's processes all ask the same of it, and each computes a part
 
     @classmethod
     def as_it_is(cls, model: Adapter, runtime: Runtime) -> "Subject":
@@ -183,20 +186,44 @@ class Subject:
         title: str,
         prepare: Callable[[slice], Any] = lambda part: part,
     ) -> list[Arrays]:
-        """`compute(prepare(part))` for each part that is not cached. The next one is prepared meanwhile."""
-        keys = [self._key(kind, names[part]) for part in parts]
-        missing = [index for index, key in enumerate(keys) if not self.cache.has("outputs", key)]
-        if missing:
-            self.model  # noqa: B018 (built before the bar starts, so that its estimate is right)
-        chunks, following = [], dict(pairwise(missing))
+        """`compute(prepare(part))` for each part that is not cached."""
+        keyed = [(self._key(kind, names[part]), part) for part in parts]
+        missing = [index for index, (key, _) in enumerate(keyed) if not self.cache.has("outputs", key)]
+        if not self.shared or processes() == 1:
+            if missing:
+                self.model  # noqa: B018 (built before the bar starts, so that its estimate is right)
+            return self._chunks(keyed, compute, prepare, title)
+        # Whole chunks are dealt out, so every batch is what it would be in one process.
+        lacking = set().union(*from_each(lambda _: missing))
+        order = sorted(range(len(parts)), key=lambda index: index not in lacking)
+
+        def share(rank: int) -> dict[int, Arrays]:
+            if lacking:
+                self.model  # noqa: B018 (it may take them all to train it)
+            own = order[rank :: processes()]
+            return dict(zip(own, self._chunks([keyed[index] for index in own], compute, prepare, title), strict=True))
+
+        chunks = ChainMap(*from_each(share))
+        return [chunks[index] for index in range(len(parts))]
+
+    def _chunks(
+        self,
+        keyed: Sequence[tuple[str, slice]],
+        compute: Callable[[Any], Arrays],
+        prepare: Callable[[slice], Any],
+        title: str,
+    ) -> list[Arrays]:
+        """While one is computed, the next is prepared."""
+        chunks = []
+        following = dict(pairwise(index for index, (key, _) in enumerate(keyed) if not self.cache.has("outputs", key)))
         with ThreadPoolExecutor(1) as pool:
             coming: dict[int, Future[Any]] = {}
-            for index, key in track(enumerate(keys), title, len(parts)):
+            for index, (key, part) in track(enumerate(keyed), title, len(keyed)):
                 ready = coming.pop(index, None)
                 if (chunk := self.cache.get("outputs", key)) is None:
-                    prepared = ready.result() if ready else prepare(parts[index])
+                    prepared = ready.result() if ready else prepare(part)
                     if index in following:
-                        coming[following[index]] = pool.submit(prepare, parts[following[index]])
+                        coming[following[index]] = pool.submit(prepare, keyed[following[index]][1])
                     chunk = compute(prepared)
                     self.cache.put("outputs", key, chunk)
                 chunks.append(chunk)

@@ -28,16 +28,17 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: str | None = None, dtype: str = "float32", batch_size: int | None = None) -> "Runtime":
-        if dtype not in DTYPES:
-            raise unknown("dtype", dtype, DTYPES)
-        devices = [
-            "cpu",
-            *["cuda"] * torch.cuda.is_available(),
-            *(f"cuda:{i}" for i in range(torch.cuda.device_count())),
-        ]
+        devices = ["cpu", *["cuda"] * torch.cuda.is_available(), *gpus()]
         device = device or ("cuda" if "cuda" in devices else "cpu")
         if device not in devices:
             raise UserError(f"This machine has no device '{device}'. Choose from: {', '.join(devices)}.")
+        return cls.anywhere(device, dtype, batch_size)
+
+    @classmethod
+    def anywhere(cls, device: str, dtype: str, batch_size: int | None) -> "Runtime":
+        """On a device that this machine need not have."""
+        if dtype not in DTYPES:
+            raise unknown("dtype", dtype, DTYPES)
         return cls(torch.device(device), dtype, batch_size or (8 if device == "cpu" else 64))
 
     @property
@@ -46,6 +47,10 @@ class Runtime:
         return digest(
             self.device.type, self.dtype, self.batch_size, library_versions(), digest_source("models", "data")
         )
+
+
+def gpus() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
 
 
 def clock(device: torch.device) -> float:

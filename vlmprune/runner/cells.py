@@ -58,7 +58,7 @@ class Bench:
         plan, job = self.plan, cell.job
         state, prune = job.states()[-1], cache(lambda: made or self.prune(cell))
         pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))
-        subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True)
+        subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True, shared=True)
         metrics = {}
         for name, task in self.tasks.items():
             outputs = task.run(subject)

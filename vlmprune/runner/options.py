@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from vlmprune.core.errors import unknown
+from vlmprune.core.errors import UserError, unknown
 from vlmprune.core.grid import DEV, find_grid, find_parts
 
-SPLITS = ("test", "dev")
+SPLITS, EXECUTORS = ("test", "dev"), ("local", "slurm")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,24 @@ class TableOptions:
     seeds: int | None = None
     settings: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # each key with the values to sweep
     limit: int | None = None
-    device: str | None = None
+    device: str | None = None  # or several, with commas between them
     dtype: str | None = None
     split: str = "test"
     challengers: Sequence[str | Path] = ()  # methods to run beside `methods`. The settings are then theirs alone
+    executor: str = "local"
+    slurm: Mapping[str, str] = field(default_factory=dict)  # options of sbatch
+
+    def __post_init__(self) -> None:
+        if self.executor not in EXECUTORS:
+            raise unknown("executor", self.executor, EXECUTORS)
+        if self.slurm and not self.remote:
+            raise UserError("--slurm goes with --executor slurm. Add that, or leave it out.")
+        if self.remote and self.device not in (None, "cpu", "cuda"):
+            raise UserError("Slurm chooses each job's GPU. Give --device cuda, or cpu.")
+
+    @property
+    def remote(self) -> bool:
+        return self.executor == "slurm"
 
     @property
     def label(self) -> str:

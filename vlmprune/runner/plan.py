@@ -22,7 +22,8 @@ from vlmprune.eval.task import Task, TaskOptions
 from vlmprune.models.abilities import Assistant
 from vlmprune.models.base import KINDS, Adapter
 from vlmprune.models.checkpoint import Checkpoint, locate
-from vlmprune.models.loading import Runtime, skeleton
+from vlmprune.models.loading import Runtime, gpus, skeleton
+from vlmprune.models.processes import processes
 from vlmprune.pruning.memory import check_room
 from vlmprune.pruning.method import Job, Method
 from vlmprune.runner.methods import table_methods
@@ -73,7 +74,9 @@ class Plan:
         setup = self.grid.setup(self.profile, self.protocol.name)
         budgets = map(self.grid.budget, options.ratios or self.profile.ratios)
         methods = {each: table_methods(self.grid, options, self.protocol.name, each.ratio) for each in budgets}
-        self.pruning = Runtime.choose(options.device, options.dtype or "float32", self.profile.batch_size)
+        self.devices, choose = _devices(options), Runtime.anywhere if options.remote else Runtime.choose
+        self.pruning, *_ = [choose(each, options.dtype or "float32", self.profile.batch_size) for each in self.devices]
+        dry = dry or options.remote
         self.scoring = replace(self.pruning, dtype=options.dtype or self.protocol.evaluation_dtype)
         self.datasets = task_datasets(self.profile) if scored else {}
         every = [entry.method for own in methods.values() for entry in own]
@@ -173,6 +176,18 @@ class Plan:
             if not profile.tasks[name] or not source.items:
                 raise UserError(f"This profile scores all of {source.name}, so it has no dev split. Tune on another.")
         return build(source, self.items(name))
+
+
+def _devices(options: TableOptions) -> list[str]:
+    """Those over which the cells are spread. Under a launcher, each process has one of its own."""
+    if options.remote:
+        return [options.device or "cuda"]
+    if options.device in (None, "cuda") and len(gpus()) > 1 and processes() == 1:
+        return gpus()
+    devices = [name.strip() for name in (options.device or str(Runtime.choose().device)).split(",")]
+    if len({name == "cpu" for name in devices}) > 1:
+        raise UserError("A table's cells run either on CPUs or on GPUs, so that they can be compared. Choose one kind.")
+    return devices
 
 
 def _unseen(source: Source, secret: set[str]) -> Source:

@@ -19,6 +19,8 @@ UNKNOWN_EXAMPLES = 600_000  # in a training set of no fixed size: about as many 
 
 def dry_run(plan: Plan) -> str:
     """Check the inputs that are on disk, and describe the cells, downloads, memory and time."""
+    if plan.options.remote:
+        raise UserError("--dry-run measures the device that it runs on. Start it with srun, without --executor.")
     shapes, whole = plan.shapes, plan.profile.whole_datasets
     parameters = sum(parameter.numel() for parameter in shapes.model.parameters())
     layers = [layer for tower in plan.cells[0].job.select(shapes) for layer in tower.layers]

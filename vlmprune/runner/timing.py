@@ -1,12 +1,8 @@
 """Pruning time and memory. Each cell runs in a process of its own with no cache, so that none gains from another."""
 
-import json
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict
+from contextlib import contextmanager
 
 import psutil
 import torch
@@ -16,16 +12,7 @@ from vlmprune.core.results import PRUNING, Result
 from vlmprune.models.loading import clock, load_model
 from vlmprune.pruning.method import Pruner
 from vlmprune.runner.cells import cell_rows, exactly
-from vlmprune.runner.options import TableOptions
 from vlmprune.runner.plan import Cell, Plan
-
-
-def time_cell(plan: Plan, cell: Cell) -> list[Result]:
-    order = json.dumps([plan.table, asdict(plan.options), cell.name], default=str)
-    child = subprocess.run([sys.executable, "-P", "-m", __name__, order], stdout=subprocess.PIPE, check=False)
-    if child.returncode:
-        raise RuntimeError(f"its process ended with status {child.returncode}")
-    return [Result(**row) for row in json.loads(child.stdout)]
 
 
 @contextmanager
@@ -60,9 +47,8 @@ def device_name(device: torch.device) -> str:
     return f"{torch.cpu.get_capabilities().get('cpu_name') or 'CPU'}, {torch.get_num_threads()} threads"
 
 
-def _measure(plan: Plan, name: str) -> list[Result]:
+def time_cell(plan: Plan, cell: Cell) -> list[Result]:
     """Decoding the calibration images, the passes, scoring and masking count. Loading and saving do not."""
-    cell = next(cell for cell in plan.load()[0] if cell.name == name)
     pruner = Pruner(load_model(plan.checkpoint, plan.pruning), Cache(None))
     for parameter in pruner.model.model.parameters():
         parameter.sum()  # weights are mapped from their file, and read when first used
@@ -70,10 +56,3 @@ def _measure(plan: Plan, name: str) -> list[Result]:
         pruned = pruner.run(cell.job)
     metrics = {PRUNING: {metric: exactly(value) for metric, value in readings.items()}}
     return cell_rows(plan, cell, pruned, metrics, {}, device_name(plan.pruning.device))
-
-
-if __name__ == "__main__":
-    table, options, cell_name = json.loads(sys.argv[1])
-    with redirect_stdout(sys.stderr):
-        rows = _measure(Plan(table, TableOptions(**options)), cell_name)
-    print(json.dumps([row.model_dump() for row in rows]))
