@@ -16,6 +16,7 @@ from vlmprune.core.grid import find_grid
 from vlmprune.core.results import WEIGHTS, merge_results, read_results, results_file
 from vlmprune.report.build import write_table
 from vlmprune.report.compare import compare
+from vlmprune.report.plot import draw, drawing
 from vlmprune.report.reported import reported_sheet
 
 GRID = find_grid(1)
@@ -107,3 +108,16 @@ def test_only_the_papers_own_setting_is_compared_with_its_numbers():
     assert compare(GRID, changed(whole, variant="damping=1"), []).compared == 0
     comparison = compare(GRID, whole, [])
     assert comparison.differing == 1 and "reported" in comparison.text and "68.6" in comparison.text
+
+
+def test_a_figure_is_drawn_again_only_for_other_data():
+    drawn = []
+
+    def line(values, path):
+        drawn.append(values)
+        with drawing(path, "A line", 2, 2) as figure:
+            figure.subplots().plot(values)
+
+    for values in ([1, 2], [1, 2], [1, 3], [1, 2]):
+        draw(line, values, Path("line.png"))
+    assert drawn == [[1, 2], [1, 3], [1, 2]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,7 @@ class Recipe(Strict):
     summary: str = ""
     citation: str = ""
     reported_as: str = ""  # the name of its rows in the papers' tables
-    samples: PositiveInt | None = (
-        None  # to count an encoder's MACs on, if they vary so much that the usual number is too few
-    )
+    samples: PositiveInt | None = None  # to count an encoder's MACs on, where the usual number is too few
     published: dict[str, Any] = {}  # settings that differ under the `published` protocol
 
     @property
@@ -58,6 +57,7 @@ def spell_out(part: object) -> dict[str, Any]:
     return dict(part) if isinstance(part, dict) else {"name": part}
 
 
+@cache
 def builtin_recipes() -> dict[str, Path]:
     return {path.stem: path for folder in ("baselines", "methods") for path in sorted(resource(folder).glob("*.yaml"))}
 

@@ -1,12 +1,17 @@
 """The figure that goes with each kind of table."""
 
+import inspect
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from vlmprune.core.files import replacing
+from pydantic_core import to_json
+
+from vlmprune.core.digest import digest, digest_files
+from vlmprune.core.files import replacing, resource
 from vlmprune.report.sheet import FIDELITY, MEAN, ZEROS, Line, Sheet
 
 STYLES = {  # Okabe and Ito's colours, which colour-blind readers can tell apart
@@ -17,11 +22,15 @@ STYLES = {  # Okabe and Ito's colours, which colour-blind readers can tell apart
     "Multiflow": ("#56B4E9", "v"),
     "PORTA": ("#D55E00", "D"),
     "PORTA (released)": ("#CC79A7", "d"),
+    "ALPS": ("#882255", "P"),  # these are Tol's
+    "OWL": ("#999933", "X"),
+    "Tether": ("#332288", "*"),
 }
 TOWER_STYLES = [("#0072B2", "o"), ("#D55E00", "s"), ("#009E73", "^")]
 
 
 _DRAWS = ContextVar("draws", default=True)
+_STAMP = ContextVar("stamp", default="")
 
 
 @contextmanager
@@ -35,10 +44,24 @@ def without_drawing() -> Iterator[None]:
 
 
 def draw(plot: Callable[..., None], data: Any, path: Path, *more: Any) -> None:
-    if _DRAWS.get():
-        plot(data, path, *more)
-    else:
-        path.touch()
+    """Drawing is most of a report's time, so a figure that the same code drew from the same data is kept, or copied."""
+    if not _DRAWS.get():
+        return path.touch()
+    code = digest_files([Path(__file__), Path(inspect.getfile(plot))])
+    stamp = digest(code, plot.__name__, to_json([data, *more]).decode())[:16]
+    if stamp.encode() in _head(path):
+        return
+    with replacing(path) as draft:
+        if stamp.encode() in _head(committed := resource("tables", path.name)):
+            shutil.copyfile(committed, draft)
+        else:
+            _STAMP.set(stamp)
+            plot(data, draft, *more)
+
+
+def _head(path: Path) -> bytes:
+    """A PNG's metadata comes before its pixels."""
+    return path.read_bytes()[:256] if path.exists() else b""
 
 
 @contextmanager
@@ -56,8 +79,7 @@ def drawing(path: Path, title: str, width: float, height: float) -> Iterator[Any
     for text in figure.findobj(Text):
         if "$" in text.get_text():
             text.set_parse_math(False)
-    with replacing(path) as draft:
-        figure.savefig(draft, format="png", dpi=130, metadata={"Software": None})
+    figure.savefig(path, format="png", dpi=130, metadata={"Software": None, "Source": _STAMP.get()})
 
 
 def against_sparsity(sheet: Sheet, path: Path) -> None:
