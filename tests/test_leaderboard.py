@@ -121,7 +121,8 @@ def test_the_page_sorts_filters_and_plots_offline(page):
     page.get_by_role("button", name="Fidelity").click()
     assert methods()[:2] == ["PORTA", "Magnitude"]
     page.select_option("#class", "weight update")
-    assert methods() == ["SparseGPT"] and page.locator("circle").count() == 3  # at each sparsity
+    updates = {(r.method, r.ratio) for r in rows if (r.method_class, r.budget_kind) == ("weight update", "sparsity")}
+    assert methods() == ["SparseGPT"] and page.locator("circle").count() == len(updates)
     page.select_option("#class", "")
     page.fill("#search", "wAnDa")
     assert page.text_content("#command") == "vlmprune table 1 --profile small --methods wanda --ratios 0.4"

@@ -1,6 +1,7 @@
 """Tether's parts against plain computations of the same things, and the whole against SparseGPT."""
 
 from itertools import combinations
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -12,10 +13,11 @@ import vlmprune
 from vlmprune import UserError
 from vlmprune.core.budget import Budget
 from vlmprune.core.cache import Cache
+from vlmprune.core.files import resource
 from vlmprune.methods.tether.cut import without_columns
 from vlmprune.methods.tether.pair import Pair
 from vlmprune.methods.tether.regression import Moments, Regression
-from vlmprune.methods.tether.solver import nearest_sparse
+from vlmprune.methods.tether.solver import nearest_sparse, shrinkage
 from vlmprune.methods.tether.variety import varied_image, varied_text, words_of
 from vlmprune.models.base import Layer
 from vlmprune.pruning.method import Pruner
@@ -49,6 +51,17 @@ def test_the_solver_refits_exactly_and_beats_the_largest_weights_refitted(seed):
     assert cost(z, target, g, h) == pytest.approx(cost(best_on(z != 0, target, g, h), target, g, h), rel=0.01)
     saliency = target.square() * g.diagonal().outer(h.diagonal())
     assert cost(z, target, g, h) < cost(best_on(saliency > saliency.median(), target, g, h), target, g, h)
+
+
+def test_the_gain_makes_each_output_follow_the_dense_one_with_slope_one():
+    target, g, h = problem(12, 16, 0)
+    z = nearest_sparse(target, Spectrum.of(g), Spectrum.of(h), Budget(0.7), 8)
+    x = torch.randn(50_000, 16) @ torch.linalg.cholesky(h).T
+    dense, before, after = (x @ w.T for w in (target, z, z * shrinkage(z, target, Spectrum.of(h))))
+    slopes = [(each * dense).sum(0) / dense.square().sum(0) for each in (before, after)]
+    mild = (slopes[0] > 0.52) & (slopes[0] < 0.98)
+    assert mild.sum() >= 4
+    torch.testing.assert_close(slopes[1][mild], torch.ones(int(mild.sum())), atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("units", [4, 12])
@@ -176,3 +189,11 @@ def test_the_residual_stream_is_the_target_only_where_outputs_are_added_to_it(en
     assert len(trace.writers) == writers
     if writers:
         torch.testing.assert_close(trace.kept[trace.writers[-1]], pair.dense[0].hidden)
+
+
+def test_a_copy_of_it_runs_as_a_method_from_outside(clip, pairs):  # noqa: F811
+    for path in resource().glob("vlmprune/methods/tether/[a-z]*.py"):
+        Path(f"my_{path.name}").write_text(path.read_text().replace("vlmprune.methods.tether.", "my_"))
+    Path("my_step.py").write_text(Path("my_step.py").read_text().replace("class Tether", "class Mine"))
+    ours, theirs = (weights_after(clip, method, Budget(0.5), pairs) for method in ("tether", "my_step.py:Mine"))
+    assert torch.equal(ours, theirs)

@@ -104,7 +104,7 @@ def _around(thing: Any, where: str) -> Recipe:
         case _:
             raise UserError(
                 f"{where} is not a method. Mark a function with @score, @allocation or @solver, or give a Recipe or a "
-                "subclass of TokenPolicy or Trained. All come from vlmprune.extend."
+                "subclass of TokenPolicy, Custom or Trained. All come from vlmprune.extend."
             )
     return Recipe(steps=[step], summary=(thing.__doc__ or "").strip().partition("\n")[0])
 

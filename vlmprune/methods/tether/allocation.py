@@ -3,16 +3,20 @@
 import numpy as np
 from scipy.optimize import brentq
 
+from vlmprune.extend import Layer
 from vlmprune.methods.tether.sensitivity import Sensitivity
-from vlmprune.models.base import Layer
 
 SAMPLE = 50_000  # of a layer's saliencies, for their quantiles
 
 
 def allocate(layers: list[Layer], sensitivity: Sensitivity, sparsity: float, reach: float) -> dict[Layer, float]:
-    """One threshold on the saliencies of all layers. No layer goes more than `reach` of the way to 0 or to 1."""
-    if not reach:
-        return dict.fromkeys(layers, sparsity)
+    """One threshold on the saliencies of all attention layers. None goes more than `reach` of the way to 0 or to 1.
+
+    The MLPs keep the tower's ratio. What they know of other data does not show in their saliencies.
+    """
+    uniform, layers = dict.fromkeys(layers, sparsity), [layer for layer in layers if layer.kind != "mlp"]
+    if not reach or not layers:
+        return uniform
     levels, dice, curves = np.linspace(0, 1, 101), np.random.default_rng(0), []
     for layer in layers:
         saliency = sensitivity.saliency(layer).flatten()
@@ -25,4 +29,4 @@ def allocate(layers: list[Layer], sensitivity: Sensitivity, sparsity: float, rea
         return below.clip(sparsity * (1 - reach), sparsity + (1 - sparsity) * reach).tolist()
 
     threshold = brentq(lambda t: np.average(ratios(t), weights=sizes) - sparsity, np.min(curves), np.max(curves))
-    return dict(zip(layers, ratios(threshold), strict=True))
+    return uniform | dict(zip(layers, ratios(threshold), strict=True))

@@ -5,14 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from vlmprune.core.errors import UserError
+from vlmprune.extend import Layer, Masks, Meter, Spectrum, Tower, Units, UserError, linear
 from vlmprune.methods.tether.sensitivity import Sensitivity
 from vlmprune.methods.tether.solver import Solver
-from vlmprune.models.base import Layer, Tower
-from vlmprune.models.kernels import linear
-from vlmprune.models.structure import Masks, Units
-from vlmprune.pruning.cost import Meter
-from vlmprune.pruning.statistics import Spectrum
 
 LEAST_KEPT = 0.2  # of any sublayer
 ROUNDS = 12  # in which a sublayer's units are removed, the others being scored anew after each

@@ -8,11 +8,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from vlmprune.core.errors import UserError
+from vlmprune.extend import Block, Enough, Stream, UserError
 from vlmprune.methods.tether.regression import Moments
 from vlmprune.methods.tether.watching import Group, Products, groups_of, places_of
-from vlmprune.models.base import Block
-from vlmprune.pruning.walk import Enough, Stream
 
 Precision = Callable[[], AbstractContextManager[object]]
 Weights = Callable[[int, Tensor], Tensor]  # from a stream's number and its tokens' positions

@@ -5,11 +5,9 @@ from itertools import pairwise
 
 import torch
 
-from vlmprune.core.progress import track
+from vlmprune.extend import Adapter, Feeds, Stream, Tower, replaying, start_streams, track
 from vlmprune.methods.tether.observing import Trace
 from vlmprune.methods.tether.sensitivity import Sensitivity
-from vlmprune.models.base import Adapter, Tower
-from vlmprune.pruning.walk import Feeds, Stream, replaying, start_streams
 
 
 class Pair:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from vlmprune.models.base import Layer
-from vlmprune.models.kernels import linear
-from vlmprune.pruning.statistics import Spectrum, add_upper_gram, mirrored
+from vlmprune.extend import Layer, Spectrum, add_upper_gram, linear, mirrored
 
 
 @dataclass

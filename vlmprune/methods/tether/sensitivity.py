@@ -12,11 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vlmprune.core.cache import Arrays
+from vlmprune.extend import Arrays, Block, Layer, Spectrum, Stream, add_upper_gram, mirrored
 from vlmprune.methods.tether.watching import Products, groups_of, places_of
-from vlmprune.models.base import Block, Layer
-from vlmprune.pruning.statistics import Spectrum, add_upper_gram, mirrored
-from vlmprune.pruning.walk import Stream
 
 
 @dataclass
@@ -78,10 +75,13 @@ class Sensitivity:
         return (sizes / typical + 1e-4) ** power
 
     def metric(self, layer: Layer, coupling: float) -> Spectrum | Tensor:
-        """G, with a floor under its diagonal and the rest scaled by `coupling`; or the root of that diagonal."""
+        """G, with a floor under its diagonal and the rest scaled by `coupling`; or the root of that diagonal.
+
+        The floor is high for an MLP's channels: one that the calibration data leaves idle may matter on other data.
+        """
         g = self.outputs[layer]
         sizes = g if g.ndim == 1 else g.diagonal()
-        sizes = sizes + 0.1 * (float(sizes.mean()) or 1)
+        sizes = sizes + (1 if g.ndim == 1 else 0.1) * (float(sizes.mean()) or 1)
         if g.ndim == 1 or not coupling:
             return (sizes / sizes.mean()).sqrt()
         return Spectrum.of((coupling * mirrored(g)).diagonal_scatter(sizes) / sizes.mean())

@@ -5,11 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from vlmprune.core.budget import Budget
-from vlmprune.models.kernels import linear
-from vlmprune.pruning.masks import largest
-from vlmprune.pruning.refit import conjugate_gradient
-from vlmprune.pruning.statistics import Spectrum
+from vlmprune.extend import Budget, Spectrum, conjugate_gradient, largest, linear
 
 Solver = Callable[[Tensor, Spectrum | Tensor, Spectrum], Tensor]  # from T, G and H
 FIRST_RHO, LAST_RHO = 0.1, 0.7
@@ -41,6 +37,15 @@ def nearest_sparse(target: Tensor, g: Spectrum | Tensor, h: Spectrum, budget: Bu
     z = largest(x + u, budget)
     metric = full and full.matrix
     return conjugate_gradient(lambda x: _product(metric, x, h.matrix), t, z, iterations // 2, not full) / scale
+
+
+def shrinkage(z: Tensor, target: Tensor, h: Spectrum) -> Tensor:
+    """For each row, tᵀH t / zᵀH t, kept within 1 and 2: the factor by which its output lags the target's.
+
+    Least squares draws every output towards its mean. What is rare in the calibration data then fades layer by layer.
+    """
+    pull = linear(target * h.scale, h.matrix) * h.scale
+    return ((pull * target).sum(1) / (pull * z).sum(1).clamp_min(1e-30)).clamp(1, 2)[:, None]
 
 
 def _product(left: Tensor | None, x: Tensor, right: Tensor) -> Tensor:

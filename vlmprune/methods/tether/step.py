@@ -7,40 +7,51 @@ from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
 
-from vlmprune.core.budget import Budget
-from vlmprune.core.cache import Arrays
-from vlmprune.core.digest import digest, seed_of
-from vlmprune.core.errors import UserError
-from vlmprune.core.progress import track
+from vlmprune.extend import (
+    Adapter,
+    Arrays,
+    Block,
+    Budget,
+    Context,
+    Custom,
+    Encoders,
+    Layer,
+    Need,
+    Spectrum,
+    Tower,
+    UserError,
+    check_untouched,
+    check_zeroing,
+    digest,
+    packed,
+    restore,
+    seed_of,
+    track,
+)
 from vlmprune.methods.tether.allocation import allocate
 from vlmprune.methods.tether.cut import Cut
 from vlmprune.methods.tether.observing import Trace, observe
 from vlmprune.methods.tether.pair import Pair
 from vlmprune.methods.tether.regression import Regression
 from vlmprune.methods.tether.sensitivity import Sensitivity
-from vlmprune.methods.tether.solver import Solver, nearest_sparse
+from vlmprune.methods.tether.solver import Solver, nearest_sparse, shrinkage
 from vlmprune.methods.tether.variety import varied_feeds
 from vlmprune.methods.tether.watching import groups_of
-from vlmprune.models.base import Adapter, Block, Layer, Tower
-from vlmprune.models.encoders import Encoders
-from vlmprune.pruning.context import Context
-from vlmprune.pruning.oneshot import check_zeroing
-from vlmprune.pruning.parts import Need
-from vlmprune.pruning.step import Custom
-from vlmprune.pruning.stored import packed, restore
-from vlmprune.pruning.tokens import check_untouched
 
 
 class Tether(Custom):
     images: NonNegativeInt = 2  # varied copies of each pair
     texts: NonNegativeInt = 5  # the same, for a tower that reads text alone
     correction: float = Field(1.0, ge=0, le=1)  # how much of the regression's step is taken
-    damping: PositiveFloat = 0.06
+    damping: PositiveFloat = 0.5
+    cut_damping: PositiveFloat = 0.06  # in its place, under --flops
     stride: PositiveInt = 3  # gradients are taken on one batch in this many
     tokens: float = Field(0.5, ge=0, le=1)  # a token weighs its squared gradient to this power
     coupling: float = Field(0.7, ge=0, lt=1)  # how far the correlations between a layer's outputs are trusted
-    reach: float = Field(0.5, ge=0, lt=1)  # how far a layer's ratio may go from the tower's, towards 0 or 1
+    reach: float = Field(0.25, ge=0, lt=1)  # how far an attention layer's ratio may go from the tower's, towards 0 or 1
+    gain: float = Field(1.0, ge=0, le=2)  # how much of the amplitude that a row loses is given back
     iterations: PositiveInt = 8
 
     kind: ClassVar[str] = "tether"
@@ -82,7 +93,7 @@ class Tether(Custom):
             cut.slice()
 
     def _prune(self, context: Context, pair: Pair, goal: Budget | Cut, keys: dict[Block, str], is_left: bool) -> None:
-        tower = pair.tower
+        tower, damping = pair.tower, self.cut_damping if isinstance(goal, Cut) else self.damping
         if is_left:
             key = digest(context.state, self.code, self.images, self.texts, self.stride, tower.name)  # for any budget
             if (sums := context.cache.get("statistics", key)) is None:
@@ -101,7 +112,7 @@ class Tether(Custom):
             ):
                 restore(block, outcome)
             else:
-                context.cache.put("weights", keys[block], self._fit(block, pair, traces, sensitivity, solvers))
+                context.cache.put("weights", keys[block], self._fit(block, pair, traces, sensitivity, solvers, damping))
             pair.advance_pruned()
 
     def _solvers(self, tower: Tower, sensitivity: Sensitivity, goal: Budget | Cut) -> Mapping[Layer, Solver]:
@@ -109,18 +120,28 @@ class Tether(Custom):
         if isinstance(goal, Cut):
             return goal.solvers(tower, sensitivity)
         ratios = allocate(tower.layers, sensitivity, goal.ratio, 0 if goal.pattern else self.reach)
-        solve = partial(nearest_sparse, iterations=self.iterations)
+
+        def solve(target: Tensor, g: Spectrum | Tensor, h: Spectrum, budget: Budget) -> Tensor:
+            z = nearest_sparse(target, g, h, budget, self.iterations)
+            return z * shrinkage(z, target, h) ** self.gain
+
         return {layer: partial(solve, budget=replace(goal, ratio=ratio)) for layer, ratio in ratios.items()}
 
     def _fit(
-        self, block: Block, pair: Pair, traces: list[Trace], sensitivity: Sensitivity, solvers: Mapping[Layer, Solver]
+        self,
+        block: Block,
+        pair: Pair,
+        traces: list[Trace],
+        sensitivity: Sensitivity,
+        solvers: Mapping[Layer, Solver],
+        damping: float,
     ) -> Arrays:
         outcome: Arrays = {}
         for group in groups_of(block):
             weights = partial(sensitivity.weights, group, power=self.tokens)
             halves = observe(group, pair.pruned, traces, weights, pair.model.precision)
             kinds = {layer.bias is None: layer for layer in group}
-            regressions = {kind: Regression(halves, layer, self.damping) for kind, layer in kinds.items()}
+            regressions = {kind: Regression(halves, layer, damping) for kind, layer in kinds.items()}
             for layer in group:
                 regression = regressions[layer.bias is None]
                 weight = layer.weight + self.correction * regression.step(layer)

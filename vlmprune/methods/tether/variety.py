@@ -8,9 +8,7 @@ from random import Random
 
 from PIL import Image, ImageEnhance, ImageOps
 
-from vlmprune.models.base import Batch
-from vlmprune.pruning.context import Context
-from vlmprune.pruning.walk import Feeds
+from vlmprune.extend import Batch, Context, Feeds
 
 
 def varied_feeds(context: Context, copies: int, images: bool) -> list[Feeds]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from vlmprune.models.base import Block, Feed, Layer
+from vlmprune.extend import Block, Feed, Layer
 
 Group = tuple[Layer, ...]  # layers that read the same input
 
