@@ -23,6 +23,15 @@ from vlmprune.extend import score
 def Dies(weight, statistics):
     os.kill(os.getpid(), signal.SIGKILL)
 """
+FAILING = """import os
+from vlmprune.extend import score
+
+@score
+def Fails(weight, statistics):
+    if os.environ["RANK"] == "1":
+        raise RuntimeError("out of memory")
+    return weight.abs()
+"""
 WAITING = """import os, pathlib, time
 from vlmprune.extend import score
 
@@ -33,6 +42,12 @@ def Waits(weight, statistics):
         time.sleep(300)
     return weight.abs()
 """
+
+
+def in_two_processes(script, *arguments):
+    Path("script.py").write_text(script)
+    command = [*TORCHRUN, "--nproc-per-node=2", "script.py", *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
 
 
 def scores(rows):
@@ -96,6 +111,23 @@ def test_two_processes_score_as_one_does_where_batches_matter(command, clip, cap
     order = ["eval", "thin", "--task=imagenet1k", "--data=imagenet1k/demo", f"--against={clip}", "--device=cpu"]
     order += ["--templates=one.txt", "--json"]
     Path("one.txt").write_text("a {}")
-    two = subprocess.check_output([*TORCHRUN, "--nproc-per-node=2", "-m", "vlmprune", *order, "--cache=two"])
-    assert json.loads(two) == json.loads(command(*order)[1])
-    assert {path.name for path in Path("two").glob("*/*")} == {path.name for path in Path("runs/cache").glob("*/*")}
+    script = """import os, sys
+from vlmprune import cli
+sys.argv.append("--cache=cache" + os.environ["RANK"])
+cli.main()"""
+    assert json.loads(in_two_processes(script, *order).stdout) == json.loads(command(*order)[1])
+    whole, *parts = ({path.name for path in Path(each).glob("*/*")} for each in ("runs/cache", "cache0", "cache1"))
+    assert all(parts) and parts[0].isdisjoint(parts[1]) and parts[0] | parts[1] == whole
+
+
+@pytest.mark.slow
+@pytest.mark.weekly
+def test_a_cell_that_fails_in_one_process_fails_in_all(siglip):
+    Path("mine.py").write_text(FAILING)
+    order = ["table", "1", "--model", siglip, "--methods=mine.py:Fails,wanda", "--device=cpu"]
+    assert (
+        "FAILED: Fails at 40%: out of memory"
+        in in_two_processes("from vlmprune.cli import main; main()", *order).stdout
+    )
+    alone = vlmprune.run_table(1, model=siglip, methods=["wanda"], device="cpu", out="alone").rows
+    assert scores(read_results(DEMO)) == pytest.approx(scores(alone), abs=2e-4)

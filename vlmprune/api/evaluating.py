@@ -66,10 +66,12 @@ def evaluate(
     device: str | None = None,
     dtype: str | None = None,
     cache: str | Path | None = None,
+    shared: bool = False,
 ) -> Evaluation:
     """Score `model`, with its fidelity to the dense model `against` if given. A `cache` folder lets a run resume.
 
     With `submit`, the answers to VQAv2's test-dev are written to that file for its server, and have no score here.
+    With `shared`, every process of a launcher must make the same call, and each computes a part.
     """
     at_least(1, limit=limit, batch_size=batch_size)
     definition, rules = find_task(task), find_protocol(protocol)
@@ -91,10 +93,10 @@ def evaluate(
         raise UserError(f"{against} has another architecture than {model}. --against takes the model before pruning.")
     items = open_source(source, SPLIT if upload else "test", definition.dataset)
     built = (Submission if upload else Task.build)(definition, items, rules, options)
-    store, writes = Cache(Path(cache) if cache else None), leads(runtime.device)
+    store, writes = Cache(Path(cache) if cache else None), not shared or leads(runtime.device)
     outputs, *dense = (
         built.run(
-            Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store, shared=True)
+            Subject(digest(c.digest, s.policy_code), partial(load_model, c, runtime), runtime, store, shared=shared)
         )
         for c, s in zip(checkpoints, shapes, strict=True)
     )

@@ -75,9 +75,8 @@ def compare(
         print(f"{text}\nThat is at most: a baseline does not run if it has committed rows on the same items.")
         return
     print(json.dumps(_as_data(result), indent=2) if as_json else _as_text(result))
-    if result.failures or any(
-        board.places[each].missed for board in result.boards for each in result.challengers(board)
-    ):
+    missed = any(board.places[each].missed for board in result.boards for each in result.challengers(board))
+    if result.files and (result.failures or missed):  # of a launcher's processes, only the one that writes
         raise Exit(1)
 
 

@@ -67,6 +67,7 @@ def evaluate(
             device=device,
             dtype=dtype,
             cache=cache,
+            shared=True,
         )
     if as_json:
         print(json.dumps(asdict(result), indent=2))

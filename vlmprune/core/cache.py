@@ -26,7 +26,7 @@ class Cache:
         except ValueError as error:
             raise UserError("VLMPRUNE_CACHE_GB must be a number of gigabytes, such as 40.") from error
         self.folder = folder and make_folder(folder)
-        self.size = sum(stat.st_size for _, stat in self._entries())
+        self.size = self._counted = sum(stat.st_size for _, stat in self._entries())
 
     def has(self, shelf: Shelf, key: str) -> bool:
         return self.folder is not None and (self.folder / shelf / f"{key}.safetensors").exists()
@@ -57,7 +57,7 @@ class Cache:
         with replacing(self.folder / shelf / f"{key}.safetensors") as draft:
             draft.write_bytes(content)
         self.size += len(content)
-        if self.size > self.limit:
+        if self.size > min(self.limit, self._counted + self.limit / 20):  # other processes may be filling it too
             self.recount()
 
     def remember(self, shelf: Shelf, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
@@ -88,3 +88,4 @@ class Cache:
                 break
             path.unlink(missing_ok=True)
             self.size -= stat.st_size
+        self._counted = self.size

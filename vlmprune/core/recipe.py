@@ -47,7 +47,11 @@ class Recipe(Strict):
 
 
 def _trains(step: Mapping[str, Any]) -> bool:
-    return step.get("kind", "one-shot") not in ("one-shot", "tokens", "tether")
+    """A built-in kind is not imported to ask it, as that would take torch."""
+    kind = step.get("kind", "one-shot")
+    return (
+        "train" in getattr(kind, "model_fields", ()) if callable(kind) else kind not in ("one-shot", "tokens", "tether")
+    )
 
 
 def spell_out(part: object) -> dict[str, Any]:

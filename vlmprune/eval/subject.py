@@ -194,7 +194,10 @@ class Subject:
                 self.model  # noqa: B018 (built before the bar starts, so that its estimate is right)
             return self._chunks(keyed, compute, prepare, title)
         # Whole chunks are dealt out, so every batch is what it would be in one process.
-        lacking = set().union(*from_each(lambda _: missing))
+        asked, absent = zip(*from_each(lambda _: (digest([key for key, _ in keyed]), missing)), strict=True)
+        if len(set(asked)) > 1:
+            raise UserError("The launcher's processes differ in their model or items. Give all the same command.")
+        lacking = set().union(*absent)
         order = sorted(range(len(parts)), key=lambda index: index not in lacking)
 
         def share(rank: int) -> dict[int, Arrays]:

@@ -52,6 +52,8 @@ def agreed(values: Tensor) -> Tensor:
 
 def from_each(work: Callable[[int], T]) -> list[T]:
     """What `work` gives in each process, for that one's number. If it fails in one, it fails in all."""
+    if processes() == 1:
+        return [work(0)]
     outcome: T | Exception
     try:
         outcome = work(torch.distributed.get_rank())

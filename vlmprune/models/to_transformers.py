@@ -68,7 +68,8 @@ def write_clip(source: Adapter, images: list[Image.Image], folder: Path) -> None
     ):
         if not functional.pairwise_distance(ours, theirs).max() <= TOLERANCE:
             raise _unlike(source, "it computes other embeddings from the same weights")
-    restore_dtypes(model, source.stored)
+    if len({source.stored[name] for name in source.stored if name != "logit_scale"}) == 1:  # else nothing is rounded
+        restore_dtypes(model, source.stored)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
 

@@ -21,6 +21,7 @@ from vlmprune.eval.task import Outputs, Task
 from vlmprune.models.base import Adapter
 from vlmprune.models.chat import Chat
 from vlmprune.models.loading import DTYPES, load_model
+from vlmprune.models.processes import from_each
 from vlmprune.pruning.cost import Account, Meter, budgeted
 from vlmprune.pruning.method import Pruned, Pruner
 from vlmprune.runner.plan import Cell, Plan
@@ -57,7 +58,7 @@ class Bench:
         """`made` is what `prune` has just given for this cell."""
         plan, job = self.plan, cell.job
         state, prune = job.states()[-1], cache(lambda: made or self.prune(cell))
-        pruned = Pruned(**self._remember(state, lambda: asdict(prune()[1])))
+        pruned = Pruned(**from_each(lambda _: self._remember(state, lambda: asdict(prune()[1])))[0])
         subject = Subject(state, lambda: prune()[0], plan.scoring, self.cache, keep_pixels=True, shared=True)
         metrics = {}
         for name, task in self.tasks.items():

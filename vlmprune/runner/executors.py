@@ -2,11 +2,14 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import torch
 
@@ -17,6 +20,16 @@ from vlmprune.runner.orders import Answer, Order
 Answers = Generator[tuple[int, Answer], None, None]  # each with its order's index
 MINUTES, REQUEUES, CPUS = 720, 20, 8  # of a job, unless --slurm says otherwise
 QUEUE_PAUSE, DISK_PATIENCE = 15, 90  # seconds: between calls of squeue; for a file to show on a shared disk
+
+
+@contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """`kill` and a lost terminal end this process as Ctrl-C does, so that it takes its orders' processes with it."""
+    with ExitStack() as undo:
+        for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+            if current_thread() is main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                undo.callback(signal.signal, number, signal.signal(number, lambda code, _: sys.exit(128 + code)))
+        yield
 
 
 def on_devices(orders: Sequence[Order], devices: Sequence[str]) -> Answers:
@@ -44,6 +57,12 @@ def on_devices(orders: Sequence[Order], devices: Sequence[str]) -> Answers:
 def check_slurm(options: Mapping[str, str]) -> None:
     if missing := [name for name in ("sbatch", "srun", "squeue") if not shutil.which(name)]:
         raise UserError(f"There is no {missing[0]} here. Use --executor slurm on a cluster's login node.")
+    if _queued() is None:
+        raise UserError(
+            "`squeue --me` fails, so the jobs could not be followed. It needs Slurm 20.02 or newer, running."
+        )
+    if any(key.lstrip("-").startswith("cluster") for key in options):
+        raise UserError("--slurm cannot name a cluster. Set SLURM_CLUSTERS, which squeue and scancel read too.")
     if not str(options.get("time", MINUTES)).isdecimal():
         raise UserError(f"--slurm time is in minutes, such as {MINUTES}, not {options['time']}.")
     if any("\n" in f"{key}{value}" for key, value in options.items()):
@@ -84,8 +103,10 @@ def on_slurm(orders: Sequence[Order], device: str, options: Mapping[str, str], l
                 seen |= {index: asked for index, job in jobs.items() if queued is None or job.job_id in queued}
             for index in list(jobs):
                 if (answer := orders[index].answer) or asked - seen[index] > DISK_PATIENCE:
-                    log = jobs.pop(index).paths.stdout
-                    yield index, answer or f"its job ended early; see {log}"
+                    job = jobs.pop(index)
+                    if not answer:
+                        job.cancel(check=False)
+                    yield index, answer or f"its job ended early; see {job.paths.stdout}"
     finally:
         for job in jobs.values():
             job.cancel(check=False)
@@ -94,5 +115,6 @@ def on_slurm(orders: Sequence[Order], device: str, options: Mapping[str, str], l
 def _queued() -> list[str] | None:
     """None if Slurm does not answer. Submitit would ask sacct, which a cluster without accounting lacks."""
     command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
-    found = subprocess.run(command, capture_output=True, text=True, check=False)
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    found = subprocess.run(command, env=unfiltered, capture_output=True, text=True, check=False)
     return None if found.returncode else found.stdout.split()

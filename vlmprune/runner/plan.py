@@ -131,6 +131,8 @@ class Plan:
         If their scores are `reported`, no cell gets any of the tasks' images.
         """
         whole = self.profile.whole_datasets
+        if self.options.remote:
+            self.checkpoint.weights  # noqa: B018 (downloaded now, as a compute node may have no network)
         tasks = {name: self.task(name, dataset.load(self.root, whole)) for name, dataset in self.datasets.items()}
         secret = {
             image for task in tasks.values() for image in task.images if reported and self.options.split == "test"

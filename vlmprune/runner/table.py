@@ -18,7 +18,7 @@ from vlmprune.core.results import PRUNING, Result, merge_results, read_results, 
 from vlmprune.models.processes import leads, processes
 from vlmprune.report.build import write_overview, write_table
 from vlmprune.runner.cells import Bench
-from vlmprune.runner.executors import check_slurm, on_devices, on_slurm
+from vlmprune.runner.executors import check_slurm, exiting_on_signals, on_devices, on_slurm
 from vlmprune.runner.options import TableOptions
 from vlmprune.runner.orders import FAULTS, Answer, Order
 from vlmprune.runner.plan import Cell, Plan
@@ -68,7 +68,6 @@ class Work:
             )
         if plan.options.remote:
             check_slurm(plan.options.slurm)
-            plan.checkpoint.weights  # noqa: B018 (downloaded now, as a compute node may have no network)
         self.roots = ([out, checkout()] if update else [out]) if leads(plan.pruning.device) else []
         self.results = [results_file(root, plan.options.label, plan.table) for root in self.roots]
         self.timings = [timings_file(root, plan.options.label, plan.table) for root in self.roots]
@@ -111,7 +110,7 @@ class Work:
                 answers = on_slurm(orders, plan.devices[0], plan.options.slurm, self.jobs)
             else:
                 answers = on_devices(orders, plan.devices[: None if cache else 1])
-            with closing(answers):
+            with exiting_on_signals(), closing(answers):
                 for number, (index, answer) in enumerate(answers, start=1):
                     say(f"[{number}/{len(cells)}] {cells[index]} has ended")
                     yield cells[index], answer
