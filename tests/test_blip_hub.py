@@ -20,6 +20,7 @@ ASKED = {
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 def test_real_answers_equal_those_of_plain_transformers():
     model = vlmprune.load(needs_hub(VQA), device="cpu")
     model.enc_token = None  # transformers keeps [CLS]

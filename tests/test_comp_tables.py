@@ -40,10 +40,11 @@ from vlmprune.runner.options import TableOptions
 
 STEPS = 8
 DEEP = {"num_hidden_layers": 6, "num_attention_heads": 4}  # so that there are tokens and heads enough to remove
-PARTS = [(3, "", "nlvr"), (6, "", "llava"), (5, "vqa", "vqa"), (4, "clip-coco", "clip")]
+PARTS = [(3, "", "nlvr"), (6, "", "llava"), (4, "clip-coco", "clip")]
 OTHERS = [(4, part, "clip" if "clip" in part else "retrieval") for part in find_parts(4) if part != "clip-coco"]
 PARTS += [
-    pytest.param(*each, marks=pytest.mark.weekly) for each in [(11, "", "nlvr"), (5, "captions", "captioning"), *OTHERS]
+    pytest.param(*each, marks=pytest.mark.weekly)
+    for each in [(11, "", "nlvr"), (5, "vqa", "vqa"), (5, "captions", "captioning"), *OTHERS]
 ]
 
 

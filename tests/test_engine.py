@@ -84,7 +84,7 @@ def test_padding_counts_for_siglip_alone(clip, siglip, pairs):
     assert text_tokens(clip, True) == 10 * 77
 
 
-@pytest.mark.parametrize("name", ["clip", "siglip", SIGLIP])
+@pytest.mark.parametrize("name", ["clip", "siglip", pytest.param(SIGLIP, marks=[pytest.mark.slow, pytest.mark.weekly])])
 def test_porta_is_the_papers_formulas(name, pairs, request):
     folder, sparsity, alpha = needs_hub(name) if name == SIGLIP else request.getfixturevalue(name), 0.5, 20
     model = vlmprune.load(folder, device="cpu")

@@ -55,7 +55,7 @@ def test_embeddings_match_the_library(family):
     assert_embeds_as(family, family)
 
 
-@pytest.mark.parametrize("model", [SIGLIP, "open_clip:ViT-B-16-SigLIP/webli"])
+@pytest.mark.parametrize("model", [SIGLIP, pytest.param("open_clip:ViT-B-16-SigLIP/webli", marks=pytest.mark.weekly)])
 @pytest.mark.slow
 def test_real_siglip_matches_the_library(model):
     assert_embeds_as(needs_hub(model), locate(model).folder)

@@ -226,7 +226,8 @@ def in_two_processes(order):
 
 
 @pytest.mark.parametrize(
-    ("method", "shard"), [("upop", False), ("upop", True), pytest.param("madtp", True, marks=pytest.mark.weekly)]
+    ("method", "shard"),
+    [("upop", False), *(pytest.param(m, True, marks=pytest.mark.weekly) for m in ("upop", "madtp"))],
 )
 @pytest.mark.slow
 def test_two_processes_match_one_at_the_same_global_batch(command, encoders, lessons, method, shard):
@@ -274,7 +275,7 @@ def test_a_chat_models_loss_is_the_librarys_on_the_replies(family, tmp_path):
     torch.testing.assert_close(2 * model.loss([talk, alone]) - model.loss([alone]), expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["pdrop-trained", "comp"])
+@pytest.mark.parametrize("method", ["pdrop-trained", pytest.param("comp", marks=pytest.mark.weekly)])
 @pytest.mark.slow
 def test_a_chat_model_is_trained_on_instruction_data_in_shards(command, tmp_path, monkeypatch, method):
     monkeypatch.setitem(tiny.DECODER, "num_hidden_layers", 4)
