@@ -92,7 +92,7 @@ def markdown_table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.splitlines()))
+    return re.sub(r"([\\`*_\[\]<>|&#$~!])", r"\\\1", " ".join(text.splitlines()))
 
 
 def _plain(entry: Entry) -> str:
