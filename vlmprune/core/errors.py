@@ -8,6 +8,9 @@ class UserError(ValueError):
     """A mistake in the input. The message names the cause and the remedy."""
 
 
+FAULTS = (UserError, RuntimeError, MemoryError)  # those that end one cell, and not the table
+
+
 def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
     """The error for a name that is not among `choices`."""
     choices = sorted(choices)

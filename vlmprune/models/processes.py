@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from vlmprune.core.errors import UserError
+from vlmprune.core.errors import FAULTS
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
@@ -57,7 +57,7 @@ def from_each(work: Callable[[int], T]) -> list[T]:
     outcome: T | Exception
     try:
         outcome = work(torch.distributed.get_rank())
-    except (UserError, RuntimeError, MemoryError) as error:
+    except FAULTS as error:
         outcome = error
     outcomes: list[Any] = [None] * processes()
     torch.distributed.all_gather_object(outcomes, outcome)

@@ -36,7 +36,7 @@ def on_devices(orders: Sequence[Order], devices: Sequence[str]) -> Answers:
     """Each device takes the next order when it is free. They share the cores."""
     waiting, free = list(enumerate(orders)), list(devices)
     running: dict[subprocess.Popen[bytes], tuple[int, str]] = {}
-    threads = str(max(torch.get_num_threads() // min(len(devices), len(orders) or 1), 1))
+    threads = str(max(torch.get_num_threads() // min(len(devices), len(orders)), 1))
     try:
         while waiting or running:
             while waiting and free:

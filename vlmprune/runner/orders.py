@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmprune.core.cache import Cache
-from vlmprune.core.errors import UserError
+from vlmprune.core.errors import FAULTS, UserError
 from vlmprune.core.files import read_text, write_text
 from vlmprune.core.results import Result
 from vlmprune.runner.cells import Bench
@@ -18,7 +18,6 @@ from vlmprune.runner.plan import Cell, Plan
 from vlmprune.runner.timing import time_cell
 
 Answer = list[Result] | str  # a cell's rows, or why it failed
-FAULTS = (UserError, RuntimeError, MemoryError)  # those that end one cell, and not the table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from vlmprune.core.cache import Cache
-from vlmprune.core.errors import UserError
+from vlmprune.core.errors import FAULTS, UserError
 from vlmprune.core.files import checkout, make_folder
 from vlmprune.core.progress import say
 from vlmprune.core.results import PRUNING, Result, merge_results, read_results, results_file, timings_file
@@ -20,7 +20,7 @@ from vlmprune.report.build import write_overview, write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.executors import check_slurm, exiting_on_signals, on_devices, on_slurm
 from vlmprune.runner.options import TableOptions
-from vlmprune.runner.orders import FAULTS, Answer, Order
+from vlmprune.runner.orders import Answer, Order
 from vlmprune.runner.plan import Cell, Plan
 
 
