@@ -44,8 +44,8 @@ def test_every_table_has_its_script_and_every_row_of_porta_has_one_of_ours(table
     for profile in grid.profiles.values():
         assert {*profile.leave_out, *profile.settings, *grid.published.settings} <= names
     theirs = {(line.method, line.variant) for line in reported_sheet(grid).lines if line.method != "Dense"}
-    assert theirs
-    if grid.reported.file == "porta.csv" and grid.kind != "calibration":
+    assert bool(theirs) == (table != "13")  # which is in neither paper
+    if grid.reported and grid.reported.file == "porta.csv" and grid.kind != "calibration":
         assert theirs <= {variant.reported for variant in grid.variants()}
 
 

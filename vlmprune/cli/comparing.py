@@ -37,7 +37,7 @@ METHOD = "file.py:Name, a recipe file, or a name from `vlmprune list methods`."
 
 def compare(
     challengers: Annotated[list[str], Argument(metavar="METHOD...", help=METHOD)],
-    number: Annotated[str, Option("--table", metavar="N", help="1 to 6, or 12.")],
+    number: Annotated[str, Option("--table", metavar="N", help="1 to 6, 12 or 13.")],
     profile: Profile = "demo",
     part: Part = None,
     protocol: Protocol = None,

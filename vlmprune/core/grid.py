@@ -99,6 +99,7 @@ class Profile(Setup):
     address: str = ""  # and where to get it
     billions: PositiveFloat | None = None  # of parameters, to refuse a cell before the model is downloaded
     stand_in: bool = True
+    towers: list[str] | None = None  # to prune, if not all
     protocol: str = "standard"
     ratios: list[float | str]
     at_ratio: dict[float, dict[str, Settings]] = {}  # further `settings`
@@ -143,7 +144,7 @@ class Grid(Strict):
     title: str
     kind: Literal["sweep", "comparison", "calibration", "timing"] = "comparison"
     flops: bool = False  # its ratios are shares of the MACs
-    reported: Reported
+    reported: Reported | None = None  # None: it is in neither paper
     methods: list[str | Ablation]
     columns: list[Column]  # unless there is a mean, the last is the headline
     mean: bool = True
@@ -181,6 +182,10 @@ class Grid(Strict):
     def ranks(self) -> bool:
         """Whether it has a leaderboard, as the ablations and timings do not."""
         return self.kind in ("sweep", "comparison") and all(isinstance(entry, str) for entry in self.methods)
+
+    def stands_in_for(self, profile: Profile, model: str) -> str:
+        """The paper's model, if there is one and this is another."""
+        return self.reported.model if self.reported and not profile.is_papers_model(model) else ""
 
     def budget(self, ratio: float | str) -> Budget:
         return parse_flops(ratio) if self.flops else parse_budget(ratio)
@@ -225,7 +230,8 @@ def find_parts(table: int | str) -> dict[str, Grid]:
     parts, shared = {first.name: first}, first.model_dump(exclude={"parts"})
     for name, own in first.parts.items():
         profiles = {key: shared["profiles"][key] | changes for key, changes in own["profiles"].items()}
-        merged = {"name": name, "part": name, "reported": shared["reported"] | own["reported"], "profiles": profiles}
+        reported = shared["reported"] and shared["reported"] | own["reported"]
+        merged = {"name": name, "part": name, "reported": reported, "profiles": profiles}
         parts[name] = check(Grid, shared | own | merged, f"{path}, {name}")
     return parts
 

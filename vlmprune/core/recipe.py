@@ -49,9 +49,9 @@ class Recipe(Strict):
 def _trains(step: Mapping[str, Any]) -> bool:
     """A built-in kind is not imported to ask it, as that would take torch."""
     kind = step.get("kind", "one-shot")
-    return (
-        "train" in getattr(kind, "model_fields", ()) if callable(kind) else kind not in ("one-shot", "tokens", "tether")
-    )
+    if callable(kind):
+        return "train" in getattr(kind, "model_fields", ())
+    return kind not in ("one-shot", "varied", "tokens", "tether")
 
 
 def spell_out(part: object) -> dict[str, Any]:

@@ -15,6 +15,7 @@ REGISTRY = {
         "madtp": "vlmprune.baselines.madtp:Madtp",
         "comp": "vlmprune.methods.comp.step:Comp",
         "tether": "vlmprune.methods.tether.step:Tether",
+        "varied": "vlmprune.methods.varied:Varied",
     },
     "token policy": {
         "fastv": "vlmprune.baselines.fastv:FastV",

@@ -161,21 +161,19 @@ class ChatBase(Learner):
         return [Sight(self._frame(pictures, i), [Tile(states, pictures.seeds[i])]) for i, states in encoded]
 
     def _recall(self, images: Sequence[Image.Image]) -> list[Sight]:
-        cache = self.encoded
-        if cache is None or self.policy.looks:
+        if self.encoded is None or self.policy.looks:
             return self.see(self.pictures(images))
+        prepared = (self.pictures([image]) for image in images)
+        return [Sight(self._frame(each, 0), [Tile(self._kept(each), each.seeds[0])]) for each in prepared]
 
+    def _kept(self, picture: Pictures) -> Tensor:
+        """One image's embeddings, through `encoded`."""
+        assert self.encoded is not None
         how = self.checkpoint.digest, library_versions(), digest_source("models"), str(self.dtype), self.device.type
-
-        def recall(pictures: Pictures) -> Sight:
-            inputs = [
-                (x.shape, hashlib.sha256(x.contiguous().numpy().data).hexdigest()) for x in pictures.inputs.values()
-            ]
-            key = digest(how, inputs)
-            states = cache.remember("pixels", key, lambda: self._encode(pictures)[0].float().numpy(force=True))
-            return Sight(self._frame(pictures, 0), [Tile(torch.tensor(states, device=self.device), pictures.seeds[0])])
-
-        return [recall(self.pictures([image])) for image in images]
+        inputs = [(x.shape, hashlib.sha256(x.contiguous().numpy().data).hexdigest()) for x in picture.inputs.values()]
+        key = digest(how, inputs)
+        states = self.encoded.remember("pixels", key, lambda: self._encode(picture)[0].float().numpy(force=True))
+        return torch.tensor(states, device=self.device)
 
     def _look(self, pictures: Pictures) -> list[Sight]:
         with watching(self.towers["vision"].blocks[-1].module, from_first=False) as looks:

@@ -39,7 +39,9 @@ class CalibratedChat(ChatBase):
                 if batch.apart:
                     return self._read(ids)
                 again = prepare()
-                return self._read(ids, again, self._encode(again))
+                if self.encoded is None:
+                    return self._read(ids, again, self._encode(again))
+                return self._read(ids, again, [self._kept(self._prepare([image])) for image in batch.images])
 
             visual = pad([torch.tensor(row) == self.config.image_token_id for row in ids]).to(self.device)
             feeds["language"] = [Feed(read, len(ids), None if batch.padded else self._real(ids), visual=visual)]

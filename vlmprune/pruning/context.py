@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -63,6 +63,10 @@ class Context:
 
     def batch(self, pairs: Calibration, padded: bool = False) -> Batch:
         return Batch(list(pairs.images(self.model.image_size)), pairs.texts, padded, pairs.apart)
+
+    def fed(self, feeds: list[Feeds], origin: str) -> "Context":
+        """With other batches in the place of the pairs'. `origin` is a digest of how they were made from those."""
+        return replace(self, state=digest(self.state, origin), _feeds=dict.fromkeys((False, True), feeds))
 
     def walk(
         self,

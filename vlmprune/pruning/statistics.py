@@ -35,9 +35,14 @@ class Spectrum(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Tensor) -> "Spectrum":
+        from scipy.linalg import eigh
+
         scale = matrix.diagonal().sqrt()
         unit = matrix / scale / scale[:, None]
-        eigenvalues, vectors = torch.linalg.eigh(unit)
+        if unit.is_cpu:  # PyTorch's MKL takes nearly twice as long on AMD's processors
+            eigenvalues, vectors = map(torch.from_numpy, eigh(unit.numpy(), driver="evd", check_finite=False))
+        else:
+            eigenvalues, vectors = torch.linalg.eigh(unit)
         return cls(scale, unit, eigenvalues.clamp_min(1e-6), vectors.contiguous())
 
 

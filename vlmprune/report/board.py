@@ -208,7 +208,8 @@ def _caption(grid: Grid, pruned: Sequence[Entrant], terms: Terms) -> str:
     steps = sorted({each.first.train_steps for each in pruned} - {0})
     sentences = [
         f"{first.protocol.capitalize()} protocol, {first.dtype}",
-        f"The model stands in for the paper's {grid.reported.model}" * (not profile.is_papers_model(first.model)),
+        (paper := grid.stands_in_for(profile, first.model)) and f"The model stands in for the paper's {paper}",
+        profile.towers and f"Only the {' and '.join(profile.towers)} tower is pruned",
         "The score is " + ("the mean of " * (len(terms) > 1)) + ", ".join(titles),
         f"{'Dev' if first.profile.endswith(DEV) else 'Test'} items: "
         + ", ".join(f"{t} {n:,}" for t, n in sizes.items()),

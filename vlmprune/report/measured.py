@@ -158,7 +158,7 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         settings[describe(profile.settings[name])].append(name)
     sentences = [
         f"Measured by vlmprune: {first.profile} profile, {first.protocol} protocol, {first.dtype}, on {first.model}"
-        + ("" if profile.is_papers_model(first.model) else f", a stand-in for the paper's {grid.reported.model}"),
+        + ((paper := grid.stands_in_for(profile, first.model)) and f", a stand-in for the paper's {paper}"),
         "The items are those of the dev split: tune on them, and report the test split" * first.profile.endswith(DEV),
         f"Device: {first.device}" if first.device else "",
         f"{'Images' if embeds else 'Questions'}: " + ", ".join(f"{task} {n:,}" for task, n in sorted(sizes.items()))
@@ -168,6 +168,7 @@ def _caption(grid: Grid, rows: list[Result], lines: list[Line], columns: list[st
         f"Resolution: {setup.resolution} px, where the model allows it" if setup.resolution else "",
         "The model is shown no true image, and TXT and NO are not ScienceQA's own categories" * placeholder,
         f"Only {' and '.join(setup.layers)} layers are pruned" if setup.layers else "",
+        f"Only the {' and '.join(profile.towers)} tower is pruned" if profile.towers else "",
         "One prompt per class" if profile.one_template else "",
         "Each image is classified among only the classes present" if profile.present_classes else "",
         f"{'Budgets are met on' if grid.flops else 'Calibration:'} {', '.join(pairs)}" if pairs else "",

@@ -1,7 +1,7 @@
 """A paper's own table."""
 
 from vlmprune.core.files import resource
-from vlmprune.core.grid import Grid, Variant
+from vlmprune.core.grid import Grid, Reported, Variant
 from vlmprune.core.records import read_rows
 from vlmprune.report.sheet import MEAN, Entry, Line, Sheet
 
@@ -10,7 +10,9 @@ Place = tuple[str, float | None, str]  # a line's label and ratio, and a column'
 
 def reported_rows(grid: Grid) -> list[tuple[Place, dict[str, str]]]:
     """Those of the paper's table, the most trusted source first."""
-    paper, titles, found = grid.reported, _titles(grid), []
+    if (paper := grid.reported) is None:
+        return []
+    titles, found = _titles(grid, paper), []
     for row in read_rows(resource("results", "reported", paper.file)):
         if (
             row["paper_table"] in (paper.table, *paper.table.split(" and "))
@@ -26,13 +28,15 @@ def reported_rows(grid: Grid) -> list[tuple[Place, dict[str, str]]]:
     return sorted(found, key=lambda each: paper.sources.index(each[1]["source"]))
 
 
-def _titles(grid: Grid) -> dict[tuple[str, str], str]:
-    return {column.reported: column.title for column in grid.reported.columns or grid.columns if column.reported}
+def _titles(grid: Grid, paper: Reported) -> dict[tuple[str, str], str]:
+    return {column.reported: column.title for column in paper.columns or grid.columns if column.reported}
 
 
 def reported_sheet(grid: Grid) -> Sheet:
     """Where our sources disagree on a cell, the caption says so."""
-    paper, titles = grid.reported, _titles(grid)
+    if (paper := grid.reported) is None:
+        return Sheet("", "", "", [], [], [])
+    titles = _titles(grid, paper)
     ours = list(dict.fromkeys(variant.reported for variant in [Variant.plain("dense"), *grid.variants()]))
     lines: dict[tuple[str, float | None], Line] = {}
     conflicts = []

@@ -220,7 +220,7 @@ def verdicts_page(root: Path) -> str:
         pages.append(f"## {paper.title}: cells")
         cells = []
         for table, grid in all_parts():
-            if grid.reported.file == file and (own := list(judge.cells(table, grid))):
+            if grid.reported and grid.reported.file == file and (own := list(judge.cells(table, grid))):
                 header = ["Budget", "Row", "Column", "Reported", "Direction", *questions]
                 pages.append(f"### Table {table}: {escape_markdown(grid.title)}")
                 pages.append(as_markdown((header, [verdict.cells() for verdict in own])))

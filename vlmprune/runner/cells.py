@@ -50,7 +50,10 @@ class Bench:
         model = pruner.model
         model.dtype = DTYPES[plan.pruning.dtype]
         if isinstance(model, Chat):  # a whole benchmark's images would crowd all else out of the cache
-            fixed = plan.grid.flops and not any(each.projector for each in cell.job.method.schedules)
+            job = cell.job
+            fixed = (plan.grid.flops or "vision" not in job.towers) and not any(
+                s.projector for s in job.method.schedules
+            )
             model.encoded = self.cache if fixed and not plan.profile.whole_datasets else None
         return model, pruner.run(cell.job)
 

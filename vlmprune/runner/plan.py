@@ -93,7 +93,7 @@ class Plan:
             self.shapes = skeleton(self.checkpoint)
         for name in self.datasets:
             Task.check(find_task(name), self.shapes)
-        towers, kinds = tuple(self.shapes.towers), tuple(setup.layers or KINDS)
+        towers, kinds = tuple(self.profile.towers or self.shapes.towers), tuple(setup.layers or KINDS)
         dense = Job(self.checkpoint, self.pruning, Method("dense", []), DENSE, towers, None, kinds)
         sets = self.profile.draws(self.protocol.calibration_samples)
         draws = [Draw(*each, seed) for each in sets for seed in range(options.seeds or self.profile.seeds)]

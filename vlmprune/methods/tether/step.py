@@ -42,6 +42,7 @@ from vlmprune.methods.tether.watching import groups_of
 
 
 class Tether(Custom):
+    pairs: PositiveInt | None = None  # how many of the calibration pairs it reads, if not all
     images: NonNegativeInt = 2  # varied copies of each pair
     texts: NonNegativeInt = 5  # the same, for a tower that reads text alone
     correction: float = Field(1.0, ge=0, le=1)  # how much of the regression's step is taken
@@ -71,6 +72,7 @@ class Tether(Custom):
             check_untouched(shapes)
 
     def apply(self, context: Context, budget: Budget) -> None:
+        context = replace(context, calibration=context.pairs[: self.pairs])
         keys = {block: digest(context.result, index) for index, block in enumerate(context.blocks)}
         left = [t for t in context.towers if not all(context.cache.has("weights", keys[b]) for b in t.blocks)]
         finished: dict[str, Pair] = {}
@@ -95,7 +97,8 @@ class Tether(Custom):
     def _prune(self, context: Context, pair: Pair, goal: Budget | Cut, keys: dict[Block, str], is_left: bool) -> None:
         tower, damping = pair.tower, self.cut_damping if isinstance(goal, Cut) else self.damping
         if is_left:
-            key = digest(context.state, self.code, self.images, self.texts, self.stride, tower.name)  # for any budget
+            read = self.pairs, self.images, self.texts, self.stride
+            key = digest(context.state, self.code, read, tower.name)  # for any budget
             if (sums := context.cache.get("statistics", key)) is None:
                 sums = pair.sensitivity(seed_of(context.seed, tower.name), self.stride).arrays()
                 if not all(np.isfinite(each).all() for each in sums.values()):
@@ -105,11 +108,7 @@ class Tether(Custom):
             solvers = self._solvers(tower, sensitivity, goal)
         for block in track(tower.blocks, f"Pruning {tower.name}"):
             traces = pair.advance_dense()
-            if (
-                outcome := context.cache.get("weights", keys[block])
-                if is_left
-                else context.cache.held("weights", keys[block])
-            ):
+            if outcome := (context.cache.get if is_left else context.cache.held)("weights", keys[block]):
                 restore(block, outcome)
             else:
                 context.cache.put("weights", keys[block], self._fit(block, pair, traces, sensitivity, solvers, damping))
