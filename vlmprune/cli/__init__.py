@@ -35,10 +35,13 @@ def root(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def main() -> None:
-    follows = os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ  # a launcher's first process prints
+    follows = os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ
     try:
+        # A launcher's first process prints, and tells of failed cells. Were another to, the first would be killed.
         with redirect_stdout(io.StringIO()) if follows else nullcontext():
             app(prog_name="vlmprune")
+    except SystemExit as stop:
+        sys.exit(0 if follows and stop.code == 1 else stop.code)
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -76,7 +76,7 @@ def compare(
         return
     print(json.dumps(_as_data(result), indent=2) if as_json else _as_text(result))
     missed = any(board.places[each].missed for board in result.boards for each in result.challengers(board))
-    if result.files and (result.failures or missed):  # of a launcher's processes, only the one that writes
+    if result.failures or missed:
         raise Exit(1)
 
 

@@ -87,8 +87,6 @@ def prune(
             overwrite=overwrite,
             summary=summary,
         )
-    if "files" not in record:  # another of the launcher's processes saves and reports
-        return
     if as_json:
         print(json.dumps(record, indent=2))
         return

@@ -110,8 +110,7 @@ def table(
     print("Wrote", ", ".join(map(str, run.files)))
     if grid.reported and grid.profile(profile).stand_in:
         print(f"At the paper's scale, on a GPU: vlmprune table {number} --profile paper")
-    # A launcher kills all its processes when one fails, so only the one that writes may.
-    if run.files and (run.failures or (strict and (comparison.differing or not comparison.compared))):
+    if run.failures or (strict and (comparison.differing or not comparison.compared)):
         raise Exit(1)
 
 

@@ -61,10 +61,11 @@ def check_slurm(options: Mapping[str, str]) -> None:
         raise UserError(
             "`squeue --me` fails, so the jobs could not be followed. It needs Slurm 20.02 or newer, running."
         )
-    if any(key.lstrip("-").startswith("cluster") for key in options):
+    given = _spelt(options)
+    if any(key.startswith("cluster") for key in given):
         raise UserError("--slurm cannot name a cluster. Set SLURM_CLUSTERS, which squeue and scancel read too.")
-    if not str(options.get("time", MINUTES)).isdecimal():
-        raise UserError(f"--slurm time is in minutes, such as {MINUTES}, not {options['time']}.")
+    if not str(given.get("time", MINUTES)).isdecimal():
+        raise UserError(f"--slurm time is in minutes, such as {MINUTES}, not {given['time']}.")
     if any("\n" in f"{key}{value}" for key, value in options.items()):
         raise UserError("A --slurm option holds a line break. Give each one by itself.")
 
@@ -74,18 +75,18 @@ def on_slurm(orders: Sequence[Order], device: str, options: Mapping[str, str], l
     import submitit
     from submitit.core.utils import FailedJobError
 
-    given = {key.lstrip("-").replace("-", "_"): value or True for key, value in options.items()}
-    asks_gpu = device == "cpu" or any("gpus" in key or key == "gres" for key in given)
+    given = _spelt(options)
+    adds_gpu = device != "cpu" and not any("gpus" in key or key == "gres" for key in given)
+    by_task = "cpus_per_gpu" not in given
     executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES)
     executor.update_parameters(
         job_name="vlmprune",
         time=int(given.pop("time", MINUTES)),
-        cpus_per_task=None if "cpus_per_gpu" in given else CPUS,
-        gres=None if asks_gpu else "gpu:1",
+        cpus_per_task=CPUS if by_task else None,
+        gres="gpu:1" if adds_gpu else None,
         wckey=None,
         stderr_to_stdout=True,
-        setup=['export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"']
-        * ("cpus_per_gpu" not in given),  # Slurm 22.05 needs it
+        setup=['export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'] * by_task,  # Slurm 22.05 needs it
         additional_parameters=given,
     )
     try:
@@ -110,6 +111,11 @@ def on_slurm(orders: Sequence[Order], device: str, options: Mapping[str, str], l
     finally:
         for job in jobs.values():
             job.cancel(check=False)
+
+
+def _spelt(options: Mapping[str, str]) -> dict[str, str | bool]:
+    """As submitit takes them."""
+    return {key.lstrip("-").replace("-", "_"): value or True for key, value in options.items()}
 
 
 def _queued() -> list[str] | None:

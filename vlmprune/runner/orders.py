@@ -20,6 +20,12 @@ from vlmprune.runner.timing import time_cell
 Answer = list[Result] | str  # a cell's rows, or why it failed
 
 
+def reason(error: Exception, traced: bool) -> str:
+    if traced and not isinstance(error, UserError):
+        traceback.print_exception(error)
+    return str(error) or type(error).__name__
+
+
 @dataclass(frozen=True)
 class Order:
     file: Path
@@ -46,9 +52,7 @@ class Order:
                 rows = rows if cell is cells[0] else bench.measure(cell)
             answer = [row.model_dump() for row in rows]
         except FAULTS as error:
-            if not isinstance(error, UserError):
-                traceback.print_exc()
-            answer = str(error)
+            answer = reason(error, traced=True)
         write_text(self.file.with_suffix(".answer"), json.dumps(answer))
 
     def checkpoint(self, device: str) -> object:

@@ -1,7 +1,6 @@
 """Run a table: measure its cells, store the rows, and write its LaTeX."""
 
 import time
-import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from vlmprune.report.build import write_overview, write_table
 from vlmprune.runner.cells import Bench
 from vlmprune.runner.executors import check_slurm, exiting_on_signals, on_devices, on_slurm
 from vlmprune.runner.options import TableOptions
-from vlmprune.runner.orders import Answer, Order
+from vlmprune.runner.orders import Answer, Order, reason
 from vlmprune.runner.plan import Cell, Plan
 
 
@@ -137,9 +136,7 @@ def _here(bench: Bench, cells: Sequence[Cell]) -> Iterator[tuple[Cell, Answer]]:
         except FAULTS as error:
             if not cell.job.method.steps:
                 raise
-            if cell.job.method.foreign and not isinstance(error, UserError):
-                traceback.print_exc()
-            answer = str(error)
+            answer = reason(error, traced=cell.job.method.foreign)
         yield cell, answer
 
 
