@@ -3,9 +3,10 @@ name: chat
 title: VQAv2 after one-shot pruning of a chat model
 methods: [wanda, atv, owl, sparsegpt, alps, tether]
 columns:
-  - {metric: agreement, title: Same answer as dense}
   - {metric: accuracy, title: Accuracy}
+  - {metric: agreement, title: Same answer as dense}
 mean: false
+note: Under VQAv2's usual prompt, dense SmolVLM-256M seldom answers yes or no, which keeps its accuracy low.
 
 profiles:
   demo:
