@@ -60,7 +60,6 @@ parts:
             ", no gain": {gain: 0}
             ", no correction": {correction: 0}
             ", no sensitivity": {tokens: 0, coupling: 0, reach: 0}
-            ", damping 0.06": {damping: 0.06}
     columns:
       - {task: cifar100, metric: top1, title: CIFAR-100}
       - {task: imagenet1k, metric: top1, title: ImageNet}
