@@ -19,5 +19,5 @@ class Varied(OneShot):
         return digest(super().code, digest_source("methods"))
 
     def apply(self, context: Context, budget: Budget) -> None:
-        feeds = varied_feeds(context, Tether().images, images=True)
+        feeds = varied_feeds(context, Tether.model_fields["images"].default, images=True)
         super().apply(context.fed(feeds, self.code), budget)
