@@ -2,7 +2,7 @@
 
     VLMPRUNE_DATA=DATA python reproduce/tether_speed.py > results/v1/tether-speed.csv
 
-Each runs once, with no cache, Use a quiet machine.
+Each runs once, with no cache. Use a quiet machine.
 """
 
 import csv

@@ -39,7 +39,7 @@ class Spectrum(NamedTuple):
 
         scale = matrix.diagonal().sqrt()
         unit = matrix / scale / scale[:, None]
-        if unit.is_cpu:  # PyTorch's MKL takes nearly twice as long on AMD's processors
+        if unit.is_cpu:  # PyTorch's MKL is slower at this on AMD's processors
             eigenvalues, vectors = map(torch.from_numpy, eigh(unit.numpy(), driver="evd", check_finite=False))
         else:
             eigenvalues, vectors = torch.linalg.eigh(unit)
